@@ -1,7 +1,8 @@
 /* bsonhash: exact, type-aware hashes of raw BSON documents.
  *
  * Rules for the whole interface:
- * - No function allocates, keeps a pointer, aborts or unwinds. All are safe to call from any thread.
+ * - No function allocates, keeps a pointer, aborts or unwinds. All are safe to call from any
+ * thread.
  * - A function that can fail returns a bsonhash_status and hands its value over through pointers.
  *   After a failure there is no value.
  * - A null pointer is BSONHASH_NULL_POINTER, unless the parameter says that it is optional.

@@ -52,6 +52,12 @@ impl Digest {
         }
     }
 
+    /// The digest with these bytes, if there are 8 or 32 of them.
+    #[inline]
+    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        bytes.try_into().map(Self::Short).or_else(|_| bytes.try_into().map(Self::Long)).ok()
+    }
+
     /// The digest's 8 or 32 bytes.
     #[inline]
     pub fn as_bytes(&self) -> &[u8] {

@@ -16,6 +16,8 @@
 //! ```
 #![no_std]
 
+#[cfg(feature = "capi")]
+pub mod capi;
 mod digest;
 mod element;
 mod error;
