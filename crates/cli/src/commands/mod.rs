@@ -1,0 +1,21 @@
+//! The subcommands, a module each.
+
+mod exec;
+mod sum;
+
+use std::process::ExitCode;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    Exec(exec::Exec),
+    Sum(sum::Sum),
+}
+
+impl Command {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::Exec(command) => command.run(),
+            Self::Sum(command) => command.run(),
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! Why a dump cannot be read.
+
+use std::io;
+
+use crate::{Format, Position};
+
+/// Why a dump cannot be read. Offsets in a gzipped file count uncompressed bytes.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The file is something else.
+    #[error("not a BSON file: {0}")]
+    WrongFormat(Format),
+    /// The file ends inside a document.
+    #[error("truncated: the data ends at offset {end}, inside {at}")]
+    Truncated {
+        /// The document that is cut short.
+        at: Position,
+        /// The size of the data.
+        end: u64,
+    },
+    /// A document's structure is wrong.
+    #[error("malformed BSON: {}, at offset {} in {at}", .error.cause, .at.offset + .error.offset as u64)]
+    Malformed {
+        /// The document.
+        at: Position,
+        /// The fault, with its offset in that document.
+        error: bsonhash::Error,
+    },
+    /// Reading or decompressing failed.
+    #[error("cannot read {at}: {error}")]
+    Unreadable {
+        /// The first document that was not read whole.
+        at: Position,
+        /// The failure.
+        error: io::Error,
+    },
+}

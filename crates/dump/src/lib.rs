@@ -1,0 +1,9 @@
+//! Reads the files that `mongodump` writes, gzipped or not.
+
+mod documents;
+mod error;
+mod format;
+
+pub use documents::{Batch, Document, DocumentReader, Position};
+pub use error::Error;
+pub use format::{ARCHIVE_MAGIC, Format, decompressed};

@@ -1,0 +1,59 @@
+//! Programs and libraries from conda-forge, installed on first use.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::{env, io};
+
+use anyhow::{Context, Result, ensure};
+
+/// The conda client on the `PATH`, if there is one.
+pub fn conda_client() -> Option<PathBuf> {
+    ["micromamba", "mamba", "conda"].into_iter().find_map(|name| which::which(name).ok())
+}
+
+/// The prefix that holds `package` at `version`, under `BSONHASH_TOOLS` or else `target/tools`.
+pub fn install(package: &str, version: &str) -> Result<PathBuf> {
+    let default = || Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/tools");
+    let root = env::var_os("BSONHASH_TOOLS").map_or_else(default, PathBuf::from);
+    fs::create_dir_all(&root)?;
+    let prefix = root.canonicalize()?.join(format!("{package}-{version}"));
+    let complete = prefix.join(".complete");
+    if complete.exists() {
+        return Ok(prefix);
+    }
+
+    // One lock for all, because conda clients share a package cache.
+    let lock = File::create(root.join(".lock"))?;
+    lock.lock()?;
+    if !complete.exists() {
+        let client = conda_client().with_context(|| {
+            format!("installing {package} {version} needs micromamba, mamba or conda on the PATH")
+        })?;
+        writeln!(io::stderr(), "installing {package} {version} from conda-forge")?;
+        if prefix.exists() {
+            fs::remove_dir_all(&prefix).context("removing an interrupted installation")?;
+        }
+        let output = Command::new(client)
+            .args(["create", "--yes", "--quiet", "--override-channels", "--channel=conda-forge"])
+            .arg("--prefix")
+            .arg(&prefix)
+            .arg(format!("{package}={version}"))
+            .stdin(Stdio::null())
+            .output()?;
+        let said = String::from_utf8_lossy(&output.stderr);
+        ensure!(output.status.success(), "cannot install {package} {version}:\n{said}");
+        File::create(complete)?;
+    }
+    Ok(prefix)
+}
+
+/// The legacy `mongo` shell, which has the jstests' asserts and talks to every series:
+/// `BSONHASH_SHELL`, or else conda-forge's last one.
+pub fn legacy_shell() -> Result<PathBuf> {
+    match env::var_os("BSONHASH_SHELL") {
+        Some(shell) => Ok(shell.into()),
+        None => Ok(install("mongodb", "5.0.3")?.join("bin/mongo")),
+    }
+}
