@@ -14,8 +14,7 @@ namespace bsonhash {
 namespace {
 
 constexpr const char* kLongText = "too long to be stored inside a Value";
-constexpr const char* kPassedPointerFirst = "passed, pointer first";
-constexpr const char* kPassedLengthFirst = "passed, length first";
+constexpr const char* kPassed = "passed";
 
 std::string bsonOf(const Value& object) {
     return withBson(object, [](const char* bson) { return std::string(bson, lengthAt(bson)); });
@@ -30,11 +29,7 @@ Value sampleFromBson() {
     return unnamedValueOf(encodeDocument(encodeField(kObject, "", sampleBson())).data());
 }
 
-// Between empty names no byte is compared, so the wrong order fails to match without crashing.
 bool findsFields() {
-    const std::string unnamed = encodeDocument(encodeField(kString, "", encodeString("a")));
-    server.stringDataHasLengthFirst = false;
-    server.stringDataHasLengthFirst = fieldOf(unnamed.data(), "").type() == kMissing;
     const std::string bson = sampleBson();
     return fieldOf(bson.data(), "short").data == &bson[4];
 }
@@ -102,7 +97,7 @@ bool registers() {
     return true;
 }
 
-// The last line written is the step that failed or crashed, or else the findings.
+// The last line written is the step that failed or crashed, or else kPassed.
 void runSteps() {
     const std::pair<const char*, bool (*)()> steps[] = {
         {"finding a field", findsFields},
@@ -118,9 +113,7 @@ void runSteps() {
             return;
         }
     }
-    dprintf(STDOUT_FILENO,
-            "\n%s",
-            server.stringDataHasLengthFirst ? kPassedLengthFirst : kPassedPointerFirst);
+    dprintf(STDOUT_FILENO, "\n%s", kPassed);
 }
 
 }  // namespace
@@ -128,10 +121,9 @@ void runSteps() {
 void runSelfTest() {
     const std::string output = rehearse(runSteps);
     const std::string lastLine = output.substr(output.rfind('\n') + 1);
-    if (lastLine != kPassedPointerFirst && lastLine != kPassedLengthFirst) {
+    if (lastLine != kPassed) {
         throw Refusal{"the module's self-test failed on this build, at " + lastLine};
     }
-    server.stringDataHasLengthFirst = lastLine == kPassedLengthFirst;
 }
 
 }  // namespace bsonhash

@@ -4,7 +4,7 @@
 namespace bsonhash {
 
 // Builds, hashes and frees values, throws an error and registers the operators, all in a rehearsal.
-// Sets server.stringDataHasLengthFirst, or throws a Refusal that names the step that failed.
+// Throws a Refusal that names the step that failed.
 void runSelfTest();
 
 }  // namespace bsonhash

@@ -24,6 +24,10 @@ void bind(Function& function, const std::string& name) {
 }
 
 void bindValues() {
+    const auto* knownText =
+        static_cast<const StringData*>(findSymbol({"_ZN5mongo8Document16metaFieldSortKeyE"}));
+    server.stringDataHasLengthFirst = knownText && knownText->first == std::strlen("$sortKey");
+
     bind(server.getField, "_ZNK5mongo7BSONObj8getFieldENS_10StringDataE");
     bind(server.constructValue, "_ZN5mongo5ValueC1ERKNS_11BSONElementE");
     bind(server.constructDocument,

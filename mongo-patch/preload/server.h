@@ -14,7 +14,6 @@ using Parser = Ref (*)(ContextArgument, BsonElement, const VariablesParseState*)
 
 struct Server {
     bool takesContextByReference;
-    // Set from the self-test's findings.
     bool stringDataHasLengthFirst;
 
     BsonElement (*getField)(const BsonObj*, StringData);
