@@ -4,6 +4,7 @@ use core::ffi::{CStr, c_char};
 
 use super::header::*;
 use super::numbered;
+use crate::fnv::Kernel;
 use crate::operator::Operator;
 use crate::{Algorithm, Cause, FieldOrder};
 
@@ -53,7 +54,7 @@ pub extern "C" fn bsonhash_version() -> *const c_char {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn bsonhash_kernel() -> *const c_char {
-    c"scalar".as_ptr()
+    Kernel::best().name().as_ptr()
 }
 
 #[unsafe(no_mangle)]
