@@ -21,6 +21,10 @@ fn main() -> io::Result<()> {
 
 fn select_kernels() {
     println!("cargo::rustc-check-cfg=cfg(x86_kernels, neon_kernel, vector_kernels)");
+    // Unoptimised, a kernel is slower than the byte loop and takes a megabyte of stack.
+    if env::var("OPT_LEVEL").is_ok_and(|level| level == "0") {
+        return;
+    }
     let target = |key| env::var(format!("CARGO_CFG_TARGET_{key}")).unwrap_or_default();
     // Soft-float targets lack these baseline features, and must not touch vector registers.
     let has = |feature| target("FEATURE").split(',').any(|name| name == feature);

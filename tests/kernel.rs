@@ -60,10 +60,12 @@ fn the_kernels_are_those_that_std_detects() {
     #[cfg(target_arch = "x86_64")]
     {
         use std::is_x86_feature_detected as has;
-        let avx512 = has!("avx512bw") && has!("avx512vbmi") && has!("avx512vnni");
+        let avx512 = has!("avx512bw") && has!("avx512vbmi");
         expected.extend((avx512 && has!("gfni") && has!("bmi2")).then_some(c"avx512"));
         expected.extend(has!("avx2").then_some(c"avx2"));
     }
+    expected
+        .extend(cfg!(all(target_arch = "aarch64", target_endian = "little")).then_some(c"neon"));
     expected.push(c"scalar");
 
     assert_eq!(Kernel::available().map(Kernel::name).collect::<Vec<_>>(), expected);

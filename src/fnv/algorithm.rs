@@ -39,23 +39,32 @@
 //!     hash = (hash + dot(mixed - low, weights)) * P^len
 //! ```
 
+use core::hint::black_box;
+
 use super::simd::Simd;
 use super::tables::{MAX_STRIDE, POWERS, WEIGHTS};
 use super::{OFFSET_BASIS, byte_loop};
 
+const PRIME_LOW_BYTE: u8 = 0xb3;
+
 /// Eight vectors: consecutive bytes, or their bit planes.
 type Block<S> = [<S as Simd>::Vector; 8];
 
-/// A `for` loop over the blocks of a stride, written out. The compiler finds these
-/// loops too large to unroll, and would keep the planes in memory.
-macro_rules! for_each_block {
-    ($block:ident in 0..$count:ident, $body:block) => {
-        const { assert!($count <= 4) };
-        for_each_block!($block in [0, 1, 2, 3] below $count, $body);
+/// After a whole stride, the byte loop is quicker than another block for fewer bytes than this.
+const SHORT_TAIL: usize = 56;
+
+/// A `for` loop of at most eight turns, written out.
+/// The compiler finds these loops too large to unroll, and would keep the vectors in memory.
+macro_rules! unrolled {
+    (for $index:ident in 0..$count:tt $body:block) => {
+        const { assert!($count <= 8) };
+        unrolled!($index, [0, 1, 2, 3, 4, 5, 6, 7], $count, $body);
     };
-    ($block:ident in [$($index:literal),*] below $count:ident, $body:block) => {$(
-        let $block: usize = $index;
-        if $block < $count $body
+    ($index:ident, [$($value:literal),*], $count:tt, $body:block) => {$(
+        if const { $value < $count } {
+            let $index: usize = $value;
+            $body
+        }
     )*};
 }
 
@@ -72,16 +81,20 @@ pub(super) fn hash<S: Simd, const BLOCKS: usize>(simd: S, bytes: &[u8]) -> u64 {
         state.absorb::<BLOCKS>(stride);
         rest = after;
     }
+    // What is left gets the narrowest stride that holds it.
     if rest.len() > 2 * block_len {
         state.absorb::<BLOCKS>(rest);
     } else if rest.len() > block_len {
         state.absorb::<2>(rest);
-    } else if !rest.is_empty() {
+    } else if rest.len() < SHORT_TAIL && bytes.len() >= BLOCKS * block_len {
+        return byte_loop(state.hash, rest);
+    } else {
         state.absorb::<1>(rest);
     }
     state.hash
 }
 
+/// The hash between strides.
 struct State<S: Simd> {
     simd: S,
     hash: u64,
@@ -95,7 +108,7 @@ impl<S: Simd> State<S> {
     fn new(simd: S, hash: u64) -> Self {
         let mut low_bits = [simd.splat(0); 8];
         for (bit, vector) in low_bits.iter_mut().enumerate() {
-            *vector = simd.splat(((hash >> bit) as u8 & 1).wrapping_neg());
+            *vector = fill_with_bit(simd, hash as u8, bit);
         }
         Self { simd, hash, low_bits }
     }
@@ -107,46 +120,24 @@ impl<S: Simd> State<S> {
         const { assert!(BLOCKS * 8 * S::WIDTH <= MAX_STRIDE) };
         let simd = self.simd;
 
-        let mut solvers = [Solver::new(simd); BLOCKS];
-        for_each_block!(block in 0..BLOCKS, {
+        let mut solvers = [Solver::new(simd, [simd.splat(0); 8]); BLOCKS];
+        unrolled!(for block in 0..BLOCKS {
             let mut bytes = [simd.splat(0); 8];
             for (index, vector) in bytes.iter_mut().enumerate() {
                 *vector = load_at(simd, stride, (8 * block + index) * S::WIDTH);
             }
-            solvers[block].input = simd.to_planes(bytes);
+            solvers[block] = Solver::new(simd, simd.to_planes(bytes));
         });
 
-        self.solve_plane::<0, BLOCKS>(&mut solvers);
-        self.solve_plane::<1, BLOCKS>(&mut solvers);
-        self.solve_plane::<2, BLOCKS>(&mut solvers);
-        self.solve_plane::<3, BLOCKS>(&mut solvers);
-        self.solve_plane::<4, BLOCKS>(&mut solvers);
-        self.solve_plane::<5, BLOCKS>(&mut solvers);
-        self.solve_plane::<6, BLOCKS>(&mut solvers);
-        self.solve_plane::<7, BLOCKS>(&mut solvers);
-
-        let mut dot_product = DotProduct::new(simd);
-        for_each_block!(block in 0..BLOCKS, {
-            for (index, &mixed) in simd.to_bytes(solvers[block].mixed).iter().enumerate() {
-                let offset = (8 * block + index) * S::WIDTH;
-                if offset < stride.len() {
-                    let low = simd.xor(mixed, load_at(simd, stride, offset));
-                    dot_product.add(mixed, low, offset);
-                }
-            }
+        unrolled!(for k in 0..8 {
+            unrolled!(for block in 0..BLOCKS {
+                solvers[block].solve_plane(simd, k, &mut self.low_bits[k]);
+            });
         });
+
+        let sum = dot_product(simd, stride, &solvers);
         let power = POWERS[stride.len().min(MAX_STRIDE)];
-        self.hash = self.hash.wrapping_add(dot_product.total()).wrapping_mul(power);
-    }
-
-    #[inline(always)]
-    fn solve_plane<const K: usize, const BLOCKS: usize>(
-        &mut self,
-        solvers: &mut [Solver<S>; BLOCKS],
-    ) {
-        for_each_block!(block in 0..BLOCKS, {
-            solvers[block].solve_plane::<K>(self.simd, &mut self.low_bits[K]);
-        });
+        self.hash = self.hash.wrapping_add(sum).wrapping_mul(power);
     }
 }
 
@@ -158,91 +149,78 @@ fn load_at<S: Simd>(simd: S, bytes: &[u8], offset: usize) -> S::Vector {
 }
 
 /// Finds the planes of `mixed` for one block, lowest first.
-///
-/// The spill comes from multiplying by `0xb3` with two ripple-carry adders:
-/// `triple = mixed + (mixed << 1)`, then `triple + (triple << 4) + (mixed << 7)`.
 #[derive(Clone, Copy)]
 struct Solver<S: Simd> {
     input: Block<S>,
     mixed: Block<S>,
-    triple: Block<S>,
-    triple_carry: S::Vector,
-    product_carry: S::Vector,
+    /// `input ^ product`, where `product` is `0xb3` times the planes of `mixed` found
+    /// so far. In the next plane to solve, that is `byte ^ spill`: where `low` flips.
+    flips: Block<S>,
 }
 
 impl<S: Simd> Solver<S> {
     #[inline(always)]
-    fn new(simd: S) -> Self {
-        let zero = simd.splat(0);
-        Self {
-            input: [zero; 8],
-            mixed: [zero; 8],
-            triple: [zero; 8],
-            triple_carry: zero,
-            product_carry: zero,
+    fn new(simd: S, input: Block<S>) -> Self {
+        Self { input, mixed: [simd.splat(0); 8], flips: input }
+    }
+
+    /// Finds plane `k`, and moves `low_bit` from the block's start to its end.
+    #[inline(always)]
+    fn solve_plane(&mut self, simd: S, k: usize, low_bit: &mut S::Vector) {
+        let (mixed, parity) = simd.prefix_xor(self.flips[k], simd.xor(*low_bit, self.input[k]));
+        self.mixed[k] = mixed;
+        *low_bit = simd.xor(*low_bit, parity);
+
+        // One row of long multiplication: where `mixed` is set, `product += 0xb3 << k`.
+        // Which bits that would change is worked out while the prefix XOR is under way.
+        let mut carry = simd.xor(self.flips[k], self.input[k]);
+        for higher in k + 1..8 {
+            let product = simd.xor(self.flips[higher], self.input[higher]);
+            let addend = fill_with_bit(simd, PRIME_LOW_BYTE << k, higher);
+            let changes = simd.xor(addend, carry);
+            self.flips[higher] = simd.xor_and(self.flips[higher], mixed, changes);
+            carry = simd.xor(simd.and(product, changes), simd.and(addend, carry));
         }
-    }
-
-    #[inline(always)]
-    fn solve_plane<const K: usize>(&mut self, simd: S, low_bit: &mut S::Vector) {
-        let mixed_1 = Self::shifted(simd, &self.mixed, 1, K);
-        let triple_4 = Self::shifted(simd, &self.triple, 4, K);
-        let mixed_7 = Self::shifted(simd, &self.mixed, 7, K);
-
-        let triple_spill = simd.xor(mixed_1, self.triple_carry);
-        let product_spill = simd.xor(simd.xor(triple_4, mixed_7), self.product_carry);
-        let flips = simd.xor(self.input[K], simd.xor(triple_spill, product_spill));
-        let low = simd.prefix_xor(flips, low_bit);
-
-        self.mixed[K] = simd.xor(low, self.input[K]);
-        self.triple[K] = simd.xor(self.mixed[K], triple_spill);
-        self.triple_carry = simd.majority(self.mixed[K], mixed_1, self.triple_carry);
-        self.product_carry = simd.majority(self.triple[K], triple_4, self.product_carry);
-    }
-
-    /// Plane `k` of `value << shift`.
-    #[inline(always)]
-    fn shifted(simd: S, value: &Block<S>, shift: usize, k: usize) -> S::Vector {
-        if k < shift { simd.splat(0) } else { value[k - shift] }
     }
 }
 
-/// The sum of `(mixed[i] - low[i]) * P^-i` over a stride, in 16-bit limbs.
-struct DotProduct<S: Simd> {
+/// A vector with every bit equal to bit `k` of `byte`.
+#[inline(always)]
+fn fill_with_bit<S: Simd>(simd: S, byte: u8, k: usize) -> S::Vector {
+    simd.splat((byte >> k & 1).wrapping_neg())
+}
+
+/// The sum of `(mixed[i] - low[i]) * P^-i` over a stride, worked in 16-bit limbs.
+#[inline(always)]
+fn dot_product<S: Simd, const BLOCKS: usize>(
     simd: S,
-    /// One running sum for each row of [`WEIGHTS`].
-    sums: [[S::Vector; 4]; 2],
-}
-
-impl<S: Simd> DotProduct<S> {
-    #[inline(always)]
-    fn new(simd: S) -> Self {
-        // No 32-bit lane overflows, even if every product is as large as can be.
-        const {
-            let products_per_lane = MAX_STRIDE / (S::WIDTH / 4);
-            assert!(products_per_lane * 255 * (1 << 15) <= i32::MAX as usize);
-        }
-        Self { simd, sums: [[simd.splat(0); 4]; 2] }
+    stride: &[u8],
+    solvers: &[Solver<S>; BLOCKS],
+) -> u64 {
+    // No 32-bit lane overflows, even if every product is as large as can be.
+    const {
+        let products_per_lane = MAX_STRIDE / (S::WIDTH / 4);
+        assert!(products_per_lane * 255 * (1 << 15) <= i32::MAX as usize);
     }
+    // If it can see the weights, the compiler copies them to the stack ahead of the main loop.
+    let weights = black_box(&WEIGHTS);
 
-    #[inline(always)]
-    fn add(&mut self, mixed: S::Vector, low: S::Vector, offset: usize) {
-        let simd = self.simd;
-        let differences = simd.widening_sub(mixed, low);
-        for (half, sums) in self.sums.iter_mut().enumerate() {
-            for (limb, sum) in sums.iter_mut().enumerate() {
-                let weights = load_at(simd, &WEIGHTS.0[half][limb], offset);
-                *sum = simd.multiply_add(*sum, differences[half], weights);
+    let mut sums = [simd.splat(0); 4];
+    unrolled!(for block in 0..BLOCKS {
+        let mixed = simd.to_bytes(solvers[block].mixed);
+        unrolled!(for index in 0..8 {
+            let offset = (8 * block + index) * S::WIDTH;
+            if offset >= stride.len() {
+                return simd.sum_limbs(sums);
             }
-        }
-    }
-
-    #[inline(always)]
-    fn total(self) -> u64 {
-        let [mut limbs, other_half] = self.sums;
-        for (limb, sum) in limbs.iter_mut().enumerate() {
-            *sum = self.simd.add(*sum, other_half[limb]);
-        }
-        self.simd.sum_limbs(limbs)
-    }
+            let low = simd.xor(mixed[index], load_at(simd, stride, offset));
+            for (half, &differences) in simd.widening_sub(mixed[index], low).iter().enumerate() {
+                for (limb, sum) in sums.iter_mut().enumerate() {
+                    let limbs = load_at(simd, &weights.0[half][limb], offset);
+                    *sum = simd.multiply_add(*sum, differences, limbs);
+                }
+            }
+        });
+    });
+    simd.sum_limbs(sums)
 }

@@ -12,8 +12,8 @@ cpufeatures::new!(cpu, "avx2");
 pub(super) struct Avx2(());
 
 impl Avx2 {
-    /// The length from which this kernel beats the byte loop on every CPU that has it.
-    pub(super) const CUTOFF: usize = 160;
+    /// The length from which this kernel beats the byte loop, on Intel and AMD cores alike.
+    pub(super) const CUTOFF: usize = 144;
 
     #[inline]
     pub(super) fn detect() -> Option<Self> {
@@ -91,9 +91,9 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
-    fn majority(self, a: __m256i, b: __m256i, c: __m256i) -> __m256i {
+    fn and(self, a: __m256i, b: __m256i) -> __m256i {
         // SAFETY: `self` proves that the CPU has AVX2.
-        unsafe { self.xor(_mm256_and_si256(a, self.xor(b, c)), _mm256_and_si256(b, c)) }
+        unsafe { _mm256_and_si256(a, b) }
     }
 
     #[inline(always)]
@@ -108,7 +108,7 @@ impl Simd for Avx2 {
 
     /// Scans the eight rows of bits from byte to byte, then adds the earlier rows' totals.
     #[inline(always)]
-    fn prefix_xor(self, plane: __m256i, carry: &mut __m256i) -> __m256i {
+    fn prefix_xor(self, plane: __m256i, onto: __m256i) -> (__m256i, __m256i) {
         // SAFETY: `self` proves that the CPU has AVX2.
         unsafe {
             let mut scan = self.xor(plane, _mm256_slli_epi64::<8>(plane));
@@ -120,12 +120,12 @@ impl Simd for Avx2 {
             let own_half = _mm256_shuffle_epi8(scan, self.splat(15));
             let other_half = _mm256_permute2x128_si256::<0x01>(own_half, own_half);
             let earlier_half = _mm256_blend_epi32::<0x0f>(other_half, self.splat(0));
-            let earlier_in_row = self.xor(self.xor(scan, plane), earlier_half);
+            let earlier_in_row = self.xor(self.xor(scan, self.xor(plane, onto)), earlier_half);
 
             let row_totals = self.xor(own_half, other_half);
-            let through_row = self.xor(self.scan_bits(row_totals), *carry);
-            *carry = _mm256_cmpgt_epi8(self.splat(0), through_row);
-            self.xor(self.xor(earlier_in_row, row_totals), through_row)
+            let through_row = self.scan_bits(row_totals);
+            let parity = _mm256_cmpgt_epi8(self.splat(0), through_row);
+            (self.xor(self.xor(earlier_in_row, row_totals), through_row), parity)
         }
     }
 
@@ -144,13 +144,7 @@ impl Simd for Avx2 {
     #[inline(always)]
     fn multiply_add(self, sums: __m256i, a: __m256i, b: __m256i) -> __m256i {
         // SAFETY: `self` proves that the CPU has AVX2.
-        self.add(sums, unsafe { _mm256_madd_epi16(a, b) })
-    }
-
-    #[inline(always)]
-    fn add(self, a: __m256i, b: __m256i) -> __m256i {
-        // SAFETY: `self` proves that the CPU has AVX2.
-        unsafe { _mm256_add_epi32(a, b) }
+        unsafe { _mm256_add_epi32(sums, _mm256_madd_epi16(a, b)) }
     }
 
     #[inline(always)]

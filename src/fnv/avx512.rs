@@ -9,15 +9,15 @@ use core::mem::transmute;
 use super::algorithm;
 use super::simd::Simd;
 
-cpufeatures::new!(cpu, "avx512f", "avx512bw", "avx512vbmi", "avx512vnni", "gfni", "bmi2");
+cpufeatures::new!(cpu, "avx512f", "avx512bw", "avx512vbmi", "gfni", "bmi2");
 
 /// Proof that the CPU and the operating system support this kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Avx512(());
 
 impl Avx512 {
-    /// The length from which this kernel beats the byte loop on every CPU that has it.
-    pub(super) const CUTOFF: usize = 88;
+    /// The length from which this kernel beats the byte loop, on Intel and AMD cores alike.
+    pub(super) const CUTOFF: usize = 96;
 
     #[inline]
     pub(super) fn detect() -> Option<Self> {
@@ -26,7 +26,7 @@ impl Avx512 {
 
     #[inline]
     pub(super) fn hash(self, bytes: &[u8]) -> u64 {
-        #[target_feature(enable = "avx512f,avx512bw,avx512vbmi,avx512vnni,gfni,bmi2")]
+        #[target_feature(enable = "avx512f,avx512bw,avx512vbmi,gfni,bmi2")]
         fn with_features(simd: Avx512, bytes: &[u8]) -> u64 {
             algorithm::hash::<_, 2>(simd, bytes)
         }
@@ -77,6 +77,12 @@ const BEFORE_BYTE: __m512i = vector!(|i| !(0xff >> (i % 8)));
 /// Selects the positions before this word's place in the vector.
 const BEFORE_WORD: __m512i = vector!(|i| !(0xff >> (i / 8)));
 
+// Truth tables of the three operands of a ternary logic instruction. Naming the
+// instruction stops the compiler from regrouping the operands into a longer chain.
+const A: i32 = 0b1111_0000;
+const B: i32 = 0b1100_1100;
+const C: i32 = 0b1010_1010;
+
 impl Simd for Avx512 {
     type Vector = __m512i;
     const WIDTH: usize = 64;
@@ -104,9 +110,15 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
-    fn majority(self, a: __m512i, b: __m512i, c: __m512i) -> __m512i {
+    fn and(self, a: __m512i, b: __m512i) -> __m512i {
         // SAFETY: `self` proves that the CPU has the features.
-        unsafe { _mm512_ternarylogic_epi64::<0b1110_1000>(a, b, c) }
+        unsafe { _mm512_and_si512(a, b) }
+    }
+
+    #[inline(always)]
+    fn xor_and(self, a: __m512i, b: __m512i, c: __m512i) -> __m512i {
+        // SAFETY: `self` proves that the CPU has the features.
+        unsafe { _mm512_ternarylogic_epi64::<{ A ^ (B & C) }>(a, b, c) }
     }
 
     #[inline(always)]
@@ -147,7 +159,7 @@ impl Simd for Avx512 {
 
     /// Scans on three levels: 8 bits to a byte, 8 bytes to a word, 8 words.
     #[inline(always)]
-    fn prefix_xor(self, plane: __m512i, carry: &mut __m512i) -> __m512i {
+    fn prefix_xor(self, plane: __m512i, onto: __m512i) -> (__m512i, __m512i) {
         let all = self.splat(0xff);
         // Each byte gets a bit for every byte of its word, then a bit for every word.
         let byte_parities = self.parities(plane, all);
@@ -158,9 +170,11 @@ impl Simd for Avx512 {
         let earlier_bits = self.parities(BEFORE_BYTE, plane);
         let earlier_bytes = self.parities(byte_parities, BEFORE_BYTE);
         let earlier_words = self.parities(word_parities, BEFORE_WORD);
-        let within_word = self.xor(self.xor(*carry, earlier_bits), earlier_bytes);
-        *carry = self.xor(*carry, self.parities(word_parities, all));
-        self.xor(within_word, earlier_words)
+        // SAFETY: `self` proves that the CPU has the features.
+        let within_word = unsafe {
+            _mm512_ternarylogic_epi64::<{ A ^ B ^ C }>(onto, earlier_bits, earlier_bytes)
+        };
+        (self.xor(within_word, earlier_words), self.parities(word_parities, all))
     }
 
     #[inline(always)]
@@ -178,13 +192,7 @@ impl Simd for Avx512 {
     #[inline(always)]
     fn multiply_add(self, sums: __m512i, a: __m512i, b: __m512i) -> __m512i {
         // SAFETY: `self` proves that the CPU has the features.
-        unsafe { _mm512_dpwssd_epi32(sums, a, b) }
-    }
-
-    #[inline(always)]
-    fn add(self, a: __m512i, b: __m512i) -> __m512i {
-        // SAFETY: `self` proves that the CPU has the features.
-        unsafe { _mm512_add_epi32(a, b) }
+        unsafe { _mm512_add_epi32(sums, _mm512_madd_epi16(a, b)) }
     }
 
     #[inline(always)]

@@ -9,6 +9,8 @@ mod algorithm;
 mod avx2;
 #[cfg(x86_kernels)]
 mod avx512;
+#[cfg(neon_kernel)]
+mod neon;
 #[cfg(vector_kernels)]
 mod simd;
 #[cfg(vector_kernels)]
@@ -17,13 +19,15 @@ mod tables;
 use core::ffi::CStr;
 use core::hash::Hasher;
 
+#[cfg(neon_kernel)]
+use self::neon::Neon;
 #[cfg(x86_kernels)]
 use self::{avx2::Avx2, avx512::Avx512};
 
 const OFFSET_BASIS: u64 = 0xcbf2_9ce4_8422_2325;
 
 /// No kernel has a lower cutoff, so shorter input does not pay for choosing one.
-const LOWEST_CUTOFF: usize = 80;
+const LOWEST_CUTOFF: usize = 96;
 
 /// FNV-1a-64 of `bytes`.
 ///
@@ -71,6 +75,8 @@ enum Backend {
     Avx512(Avx512),
     #[cfg(x86_kernels)]
     Avx2(Avx2),
+    #[cfg(neon_kernel)]
+    Neon(Neon),
     Scalar,
 }
 
@@ -89,6 +95,8 @@ impl Kernel {
             Avx512::detect().map(Backend::Avx512),
             #[cfg(x86_kernels)]
             Avx2::detect().map(Backend::Avx2),
+            #[cfg(neon_kernel)]
+            Some(Backend::Neon(Neon)),
             Some(Backend::Scalar),
         ];
         backends.into_iter().flatten().map(Self)
@@ -101,6 +109,8 @@ impl Kernel {
             Backend::Avx512(_) => c"avx512",
             #[cfg(x86_kernels)]
             Backend::Avx2(_) => c"avx2",
+            #[cfg(neon_kernel)]
+            Backend::Neon(_) => c"neon",
             Backend::Scalar => c"scalar",
         }
     }
@@ -109,7 +119,7 @@ impl Kernel {
     /// best: input too short to gain from vectors goes to the byte loop.
     #[inline]
     pub fn hash(self, bytes: &[u8]) -> u64 {
-        if bytes.len() < LOWEST_CUTOFF || bytes.len() < self.cutoff() {
+        if bytes.len() < self.cutoff() {
             byte_loop(OFFSET_BASIS, bytes)
         } else {
             self.hash_without_cutoff(bytes)
@@ -125,6 +135,8 @@ impl Kernel {
             Backend::Avx512(simd) => simd.hash(bytes),
             #[cfg(x86_kernels)]
             Backend::Avx2(simd) => simd.hash(bytes),
+            #[cfg(neon_kernel)]
+            Backend::Neon(simd) => simd.hash(bytes),
             Backend::Scalar => byte_loop(OFFSET_BASIS, bytes),
         }
     }
@@ -136,6 +148,8 @@ impl Kernel {
             Backend::Avx512(_) => Avx512::CUTOFF,
             #[cfg(x86_kernels)]
             Backend::Avx2(_) => Avx2::CUTOFF,
+            #[cfg(neon_kernel)]
+            Backend::Neon(_) => Neon::CUTOFF,
             Backend::Scalar => usize::MAX,
         }
     }

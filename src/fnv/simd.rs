@@ -22,8 +22,13 @@ pub(super) trait Simd: Copy {
 
     fn xor(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
 
-    /// The bits set in at least two of the three: the carry out of a full adder.
-    fn majority(self, a: Self::Vector, b: Self::Vector, c: Self::Vector) -> Self::Vector;
+    fn and(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+
+    /// `a ^ (b & c)`.
+    #[inline(always)]
+    fn xor_and(self, a: Self::Vector, b: Self::Vector, c: Self::Vector) -> Self::Vector {
+        self.xor(a, self.and(b, c))
+    }
 
     /// Slices a block so that vector `k` holds bit `k` of every byte. The order of
     /// the bits is the implementation's choice, and the same in every plane.
@@ -32,9 +37,9 @@ pub(super) trait Simd: Copy {
     /// Undoes [`to_planes`](Self::to_planes).
     fn to_bytes(self, planes: [Self::Vector; 8]) -> [Self::Vector; 8];
 
-    /// For each position in a plane, the XOR of `carry` and all earlier positions.
-    /// `carry` is all zeros or all ones, and is updated for the next block.
-    fn prefix_xor(self, plane: Self::Vector, carry: &mut Self::Vector) -> Self::Vector;
+    /// For each position, the bit of `onto` XOR all earlier positions of `plane`.
+    /// Second comes the parity of the whole plane, in every bit.
+    fn prefix_xor(self, plane: Self::Vector, onto: Self::Vector) -> (Self::Vector, Self::Vector);
 
     /// `a - b` for unsigned bytes, as 16-bit lanes: first for the low eight of every
     /// 16 bytes, then for the high eight.
@@ -43,9 +48,6 @@ pub(super) trait Simd: Copy {
     /// Multiplies the signed 16-bit lanes of `a` and `b`, and adds two of the
     /// products to each 32-bit lane of `sums`.
     fn multiply_add(self, sums: Self::Vector, a: Self::Vector, b: Self::Vector) -> Self::Vector;
-
-    /// Adds 32-bit lanes.
-    fn add(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
 
     /// The sum modulo 2^64 of all signed 32-bit lanes, where `limbs[n]` counts `2^(16 n)` times.
     fn sum_limbs(self, limbs: [Self::Vector; 4]) -> u64;

@@ -12,8 +12,7 @@ pub(super) static POWERS: [u64; MAX_STRIDE + 1] = include!(concat!(env!("OUT_DIR
 /// vector and the last eight to another. Row `[half][limb]` holds that limb,
 /// little-endian, for the positions in that half of each group. So at any vector
 /// width, the weights of the input at some offset are at the same offset in the rows.
-pub(super) static WEIGHTS: CacheAligned<[[[u8; MAX_STRIDE]; 4]; 2]> =
-    CacheAligned(include!(concat!(env!("OUT_DIR"), "/weights.rs")));
-
 #[repr(align(64))]
-pub(super) struct CacheAligned<T>(pub(super) T);
+pub(super) struct Weights(pub(super) [[[u8; MAX_STRIDE]; 4]; 2]);
+
+pub(super) static WEIGHTS: Weights = Weights(include!(concat!(env!("OUT_DIR"), "/weights.rs")));
