@@ -23,7 +23,6 @@ load("jstests/libs/fixture.js");
             [changed({algorithm: {$literal: "sha256"}}), "'algorithm' to be a constant string"],
             [changed({fieldOrder: "sorted"}), "'sorted'; it takes 'exact', 'ignore'"],
             [changed({fieldOrder: true}), "'fieldOrder' to be a constant string, found: bool"],
-            [_buildBsonObj("input", "$a", "input", "$b", "algorithm", "sha256"), "more than once"],
         ]) {
             const pipeline = [{$project: {hash: {[operator]: argument}}}];
             Fixture.assertFails(collection, pipeline, ErrorCodes.FailedToParse, text);

@@ -7,11 +7,16 @@ load("jstests/libs/fixture.js");
 
     const documents = Fixture.documents(10);
     const collection = Fixture.collection("optimizer", documents);
-    const explain = (pipeline) => tojsononeline(collection.explain().aggregate(pipeline));
+    const compact = (value) => tojson(value).replace(/\s/g, "");
+    // The reply also echoes the command, which would prove nothing.
+    function explain(pipeline) {
+        const {stages, queryPlanner, shards} = collection.explain().aggregate(pipeline);
+        return compact([stages, queryPlanner, shards]);
+    }
 
     const options = {algorithm: "xxh3_64", fieldOrder: "ignore"};
     for (const expression of [hashOf("$item", options), termOf("$item", options)]) {
-        const printed = tojsononeline(expression);
+        const printed = compact(expression);
         for (const stage of [{$project: {expression}}, {$group: {_id: expression}}]) {
             const plan = explain([stage]);
             assert(plan.includes(printed), `${plan} lacks ${printed}`);
@@ -20,8 +25,9 @@ load("jstests/libs/fixture.js");
     }
 
     const constant = hashOf({sum: {$add: [1, 2]}});
-    const folded = explain([{$project: {constant}}]).replace(/"command" :.*/, "");
-    assert(folded.includes(`"$const" : ${tojson(Reference.hash({sum: 3}))}`), folded);
+    const folded = explain([{$project: {constant}}]);
+    assert(folded.includes(compact({$const: Reference.hash({sum: 3})})), folded);
+    assert(!folded.includes("$bsonHash"), folded);
     assert.eq(Reference.hash({sum: 3}), Fixture.evaluate(collection, constant)[0]);
 
     Fixture.inEachEngine(() => {

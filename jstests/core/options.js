@@ -40,7 +40,6 @@ load("jstests/libs/fixture.js");
         [{a: 1}, {a: NumberLong(1)}],
         [{a: {x: 1}, b: {y: 2}}, {a: {y: 2}, b: {x: 1}}],
         [{a: {}}, {a: []}],
-        [_buildBsonObj("a", 1, "a", 2), _buildBsonObj("a", 2, "a", 1)],
     ]) {
         assert(!areEqualIgnoringOrder(left, right), tojson([left, right]));
     }

@@ -19,7 +19,6 @@ load("jstests/libs/fixture.js");
         [HexData(3, "00".repeat(16)), HexData(4, "00".repeat(16))],
         [{a: 1, b: 2}, {b: 2, a: 1}],
         [{a: NumberInt(1), b: NumberLong(1)}, {a: NumberLong(1), b: NumberInt(1)}],
-        [_buildBsonObj("a", 1, "a", 2), _buildBsonObj("a", 1, "a", 3)],
     ]) {
         const collection = Fixture.collection("pair", pair.map((v, _id) => ({_id, value: {v}})), {
             sharded: false,

@@ -64,7 +64,7 @@ const Fixture = (function () {
 
         /** A new collection with `documents`, spread over the shards if there are any. */
         collection(name, documents, {sharded = isMongos} = {}) {
-            const collection = db[name];
+            const collection = db.getCollection(name);
             collection.drop();
             if (sharded) {
                 assert.commandWorked(db.adminCommand({enableSharding: db.getName()}));

@@ -82,6 +82,12 @@ impl Deployment {
         Ok(Client::with_uri_str(self.uri())?)
     }
 
+    /// Every server, with the shards' and the config servers.
+    pub fn all_nodes(&mut self) -> impl Iterator<Item = &mut Node> {
+        let parts = self.shards.iter_mut().chain(self.config.as_deref_mut());
+        self.nodes.iter_mut().chain(parts.flat_map(|part| &mut part.nodes))
+    }
+
     /// Waits until a replica set has a primary and its other members are secondaries.
     pub fn wait_until_healthy(&self) -> Result<()> {
         let clients = self.nodes.iter().map(Node::client).collect::<Result<Vec<_>>>()?;

@@ -64,8 +64,11 @@ impl fmt::Display for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let verdict = if self.passed { "ok" } else { "FAILED" };
         write!(f, "{verdict:6} {:?}: {}", self.topology, self.test.display())?;
-        let mut shown: Vec<_> =
-            self.output.lines().filter(|line| !self.passed || line.starts_with("NOT RUN")).collect();
+        let mut shown: Vec<_> = self
+            .output
+            .lines()
+            .filter(|line| !self.passed || line.starts_with("NOT RUN"))
+            .collect();
         shown.dedup();
         shown.iter().try_for_each(|line| write!(f, "\n         {line:.400}"))
     }

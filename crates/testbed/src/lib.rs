@@ -13,6 +13,7 @@
 
 mod build;
 mod deployment;
+pub mod jstests;
 mod node;
 mod process;
 pub mod tools;

@@ -114,12 +114,7 @@ impl Node {
             exit => Ok(exit),
         })?;
         if let Some(exit) = exit {
-            let log = self.log();
-            let lines: Vec<_> = log.lines().collect();
-            bail!(
-                "a server ended with {exit}:\n{}",
-                lines[lines.len().saturating_sub(20)..].join("\n")
-            );
+            bail!("a server ended with {exit}:\n{}", self.log_tail());
         }
         Ok(())
     }
@@ -151,6 +146,13 @@ impl Node {
     /// What every run of this server has printed.
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(log_path(self.folder.path())).unwrap_or_default()).into()
+    }
+
+    /// The end of [`Self::log`], for an error message.
+    pub fn log_tail(&self) -> String {
+        let log = self.log();
+        let lines: Vec<_> = log.lines().collect();
+        lines[lines.len().saturating_sub(30)..].join("\n")
     }
 
     /// Whether the process is alive.
