@@ -35,6 +35,13 @@ fn build_static_library(root: &Path, out: &Path, library: &Path) {
         .env("CARGO_BUILD_BUILD_DIR", out.join("target")));
     let built = out.join("target").join(target).join("embedded/libbsonhash.a");
     fs::copy(built, library).expect("the nested build makes the static library");
+
+    // Rust adds its own `sqrt`, `fmod` and so on. In a server's link they would displace libm's.
+    let archiver = || cc::Build::new().get_archiver();
+    let members = archiver().arg("t").arg(library).output().expect("ar runs").stdout;
+    let members = String::from_utf8(members).expect("members have plain names");
+    let foreign = members.lines().filter(|member| !member.starts_with("bsonhash"));
+    run(archiver().arg("ds").arg(library).args(foreign));
 }
 
 fn link_module(root: &Path, library: &Path, module: &Path) {

@@ -8,7 +8,9 @@ load("jstests/libs/fixture.js");
     const documents = Fixture.documents(5);
     const hash = hashOf("$fullDocument");
     const all = collection.watch([{$addFields: {hash}}]);
-    const filtered = collection.watch([{$match: {$expr: {$eq: [hash, Reference.hash(documents[3])]}}}]);
+    const filtered = collection.watch([
+        {$match: {$expr: {$eq: [hash, Reference.hash(documents[3])]}}},
+    ]);
     function next(stream) {
         assert.soon(() => stream.hasNext());
         return stream.next();
@@ -25,7 +27,9 @@ load("jstests/libs/fixture.js");
 
     // The server stores `_id` first, but the event may keep the replacement's order. The hash is
     // then the event's, not the stored document's.
-    assert.commandWorked(collection.runCommand("update", {updates: [{q: {_id: 1}, u: {a: 1, _id: 1}}]}));
+    assert.commandWorked(
+        collection.runCommand("update", {updates: [{q: {_id: 1}, u: {a: 1, _id: 1}}]}),
+    );
     const replaced = next(all);
     assert.eq(Reference.hash(replaced.fullDocument), replaced.hash);
     assert.eq(Reference.hash({_id: 1, a: 1}), Fixture.evaluate(collection, hashOf("$$ROOT"))[1]);

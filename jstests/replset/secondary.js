@@ -8,7 +8,9 @@ load("jstests/libs/fixture.js");
     const collection = Fixture.collection("replicated", documents);
     const {hosts, primary} = db.isMaster();
     const writeConcern = {w: hosts.length};
-    assert.commandWorked(collection.updateMany({}, [{$set: {kind: hashOf("$item")}}], {writeConcern}));
+    assert.commandWorked(
+        collection.updateMany({}, [{$set: {kind: hashOf("$item")}}], {writeConcern}),
+    );
 
     const connection = new Mongo(hosts.find((host) => host !== primary));
     connection.setReadPref("secondary");
@@ -18,5 +20,8 @@ load("jstests/libs/fixture.js");
     const ofItems = documents.map((document) => Reference.hash(document.item));
     assert.eq(ofItems, Fixture.evaluate(copy, hashOf("$item")));
     assert.eq(ofItems, Fixture.evaluate(copy, "$kind"));
-    assert.eq(Fixture.evaluate(collection, hashOf("$$ROOT")), Fixture.evaluate(copy, hashOf("$$ROOT")));
+    assert.eq(
+        Fixture.evaluate(collection, hashOf("$$ROOT")),
+        Fixture.evaluate(copy, hashOf("$$ROOT")),
+    );
 })();

@@ -9,7 +9,10 @@ load("jstests/libs/fixture.js");
     const session = db.getMongo().startSession();
     const database = session.getDatabase(db.getName());
     const hashes = (collection) => Fixture.evaluate(collection, hashOf("$$ROOT"));
-    const [before, after] = [[0, 1], [0, 1, 2]].map((ids) => ids.map((_id) => Reference.hash({_id})));
+    const [before, after] = [
+        [0, 1],
+        [0, 1, 2],
+    ].map((ids) => ids.map((_id) => Reference.hash({_id})));
 
     session.startTransaction();
     assert.commandWorked(database.accounts.insert({_id: 2}));

@@ -3,6 +3,7 @@
 // through a hidden pointer, as the real one does. self_test.cpp checks these at every start.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
@@ -59,15 +60,16 @@ enum BsonType : uint8_t { kMissing = 0, kString = 2, kObject = 3, kInt = 16 };
 struct Value {
     BsonType type = kMissing;
     uint8_t flags = 0;
-    uint8_t inlineBytes[6] = {};
+    std::array<uint8_t, 6> inlineBytes = {};
     // A pointer only if isCounted(). For an object, it is the Document.
     RefCountable* payload = nullptr;
 
     Value() = default;
-    Value(Value&& other) noexcept {
-        std::memcpy(static_cast<void*>(this), &other, sizeof(Value));
-        other.flags = 0;
-    }
+    Value(Value&& other) noexcept
+        : type(other.type),
+          flags(std::exchange(other.flags, 0)),
+          inlineBytes(other.inlineBytes),
+          payload(other.payload) {}
     ~Value() {
         if (isCounted() && payload) {
             payload->release();

@@ -19,7 +19,7 @@ namespace {
 [[noreturn]] void runInChild(const std::function<void()>& action, int output) noexcept {
     prctl(PR_SET_DUMPABLE, 0);
     dup2(output, STDOUT_FILENO);
-    dup2(open("/dev/null", O_WRONLY), STDERR_FILENO);
+    close(STDERR_FILENO);
     action();
     std::fflush(stdout);
     _exit(0);

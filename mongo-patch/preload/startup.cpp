@@ -18,7 +18,7 @@
 
 #define EXPORTED extern "C" __attribute__((visibility("default")))
 
-// Lets each of several preloaded copies tell whether it is the first.
+// Lets each of several preloaded copies tell whether it is the last, which alone acts.
 EXPORTED const char bsonhash_module_version[] = BSONHASH_VERSION;
 
 namespace bsonhash {
@@ -109,8 +109,8 @@ bool isServer() {
            findSymbol({"_ZTVN5mongo19DocumentSourceGroupE"});
 }
 
-bool isFirstCopy() {
-    return findSymbol({"bsonhash_module_version"}) == bsonhash_module_version;
+bool isLastCopy() {
+    return !dlsym(RTLD_NEXT, "bsonhash_module_version");
 }
 
 }  // namespace
@@ -129,6 +129,6 @@ EXPORTED int __libc_start_main(bsonhash::Main main,
     const auto next =
         reinterpret_cast<decltype(&__libc_start_main)>(dlsym(RTLD_NEXT, "__libc_start_main"));
     serverMain = main;
-    const Main chosen = isServer() && isFirstCopy() ? mainWithOperators : main;
+    const Main chosen = isServer() && isLastCopy() ? mainWithOperators : main;
     return next(chosen, argc, argv, init, fini, loaderFini, stackEnd);
 }

@@ -1,5 +1,6 @@
-// The context has flags for both cases, but at offsets that we cannot know. So the guard looks for
-// the functions that check a definition on the call stack, which also covers sub-pipelines.
+// The context has flags for validators and views, but at offsets that we cannot know. So the guard
+// looks for the functions that check a definition on the call stack, which also covers
+// sub-pipelines.
 #include "stored_definitions.h"
 
 #include <unwind.h>
@@ -13,13 +14,15 @@ namespace {
 void* validateView;
 void* parseValidator;
 void* createCollection;
+void* describeQueryForSettings;
 
 bool isCheckingDefinition() {
     bool found = false;
     _Unwind_Backtrace(
         [](_Unwind_Context* frame, void* result) {
             const auto start = _Unwind_GetRegionStart(frame);
-            for (const void* function : {validateView, parseValidator, createCollection}) {
+            for (const void* function :
+                 {validateView, parseValidator, createCollection, describeQueryForSettings}) {
                 if (function && reinterpret_cast<uintptr_t>(function) == start) {
                     *static_cast<bool*>(result) = true;
                     return _URC_NORMAL_STOP;
@@ -54,6 +57,12 @@ void bindStoredDefinitionGuard(bool isMongod) {
         findSymbol({create,
                     create + "b",
                     create + "bRKN5boost8optionalINS_27CreateCollCatalogIdentifierEEENSB_IbEE"});
+
+    // From 8.0. A server without the operator survives such a setting, but cannot list or change
+    // it.
+    describeQueryForSettings =
+        findSymbol({"_ZN5mongo14query_settings24createRepresentativeInfoEPNS_16OperationContextE"
+                    "RKNS_7BSONObjERKN5boost8optionalINS_8TenantIdEEE"});
 
     const bool guardsValidators = server.parseRand || (parseValidator && createCollection);
     if (isMongod && !(validateView && guardsValidators)) {

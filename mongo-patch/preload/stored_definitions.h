@@ -1,4 +1,4 @@
-// Keeps the operators out of validators and views.
+// Keeps the operators out of validators, views and query settings.
 //
 // Those outlive the module: they replicate to members without it, and are read again after it is
 // taken away. A validator with an unknown operator aborts such a server, at every restart.
@@ -8,10 +8,10 @@
 
 namespace bsonhash {
 
-// Finds what the guard watches for, or throws a Refusal. A mongos stores neither kind itself.
+// Finds what the guard watches for, or throws a Refusal. A mongos stores no validator or view.
 void bindStoredDefinitionGuard(bool isMongod);
 
-// Fails the operation if the expression being parsed is part of a validator or a view.
+// Fails the operation if the expression being parsed is part of a stored definition.
 void refuseInStoredDefinition(uint32_t op,
                               ContextArgument context,
                               const VariablesParseState* variables);

@@ -64,7 +64,8 @@ void fail(int32_t code, const char* message) {
                 __atomic_sub_fetch(count, 1, __ATOMIC_ACQ_REL);
             }
         }
-    } const ours{findSoleReference(status)};
+    };
+    [[maybe_unused]] const Reference ours{findSoleReference(status)};
     server.throwStatus(&status);
     __builtin_unreachable();
 }

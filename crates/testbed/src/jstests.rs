@@ -42,9 +42,13 @@ impl Topology {
             Self::Standalone => &["core"],
             Self::Authenticated => &["auth"],
             Self::ReplicaSet => &["replset", "core/stored_definitions.js"],
-            Self::Sharded => {
-                &["core", "sharding", "replset/transactions.js", "replset/change_streams.js"]
-            }
+            Self::Sharded => &[
+                "core",
+                "sharding",
+                "replset/transactions.js",
+                "replset/change_streams.js",
+                "replset/query_settings.js",
+            ],
         }
     }
 }
