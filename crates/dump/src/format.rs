@@ -12,10 +12,12 @@ pub const ARCHIVE_MAGIC: [u8; 4] = 0x8199_e26d_u32.to_le_bytes();
 pub fn decompressed<'a>(mut input: impl Read + Send + 'a) -> io::Result<Box<dyn Read + Send + 'a>> {
     // `mongodump --gzip` begins with the same four bytes as a document of this size.
     const LOOKALIKE_SIZE: u32 = 0x0008_8b1f;
+    // Enough for `Format::of` to see in the first read.
+    const HEAD_SIZE: u32 = 512;
     let mut head = Vec::new();
-    input.by_ref().take(4).read_to_end(&mut head)?;
-    if head == LOOKALIKE_SIZE.to_le_bytes() {
-        input.by_ref().take(u64::from(LOOKALIKE_SIZE) - 4).read_to_end(&mut head)?;
+    input.by_ref().take(HEAD_SIZE.into()).read_to_end(&mut head)?;
+    if head.starts_with(&LOOKALIKE_SIZE.to_le_bytes()) {
+        input.by_ref().take((LOOKALIKE_SIZE - HEAD_SIZE).into()).read_to_end(&mut head)?;
     }
     let gzipped = infer::archive::is_gz(&head) && bsonhash::validate(&head).is_err();
     let whole = Cursor::new(head).chain(input);

@@ -2,11 +2,13 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use bsonhash_module::{Preload, Verdict};
+
+use super::module::ModuleFile;
 
 /// Become a mongod or mongos that has the $bsonHash operator
 ///
@@ -41,19 +43,11 @@ pub struct ModuleOptions {
     #[arg(long, env = "BSONHASH_ALLOW_SERIES", value_name = "SERIES")]
     allow_series: Option<String>,
 
-    /// Where to write the module [default: ~/.cache/bsonhash]
-    ///
-    /// The folder must allow execution, and no other user may be able to change it.
-    #[arg(long, env = "BSONHASH_MODULE_DIR", value_name = "DIR")]
-    module_dir: Option<PathBuf>,
+    #[command(flatten)]
+    pub file: ModuleFile,
 }
 
 impl ModuleOptions {
-    pub fn install(&self) -> Result<PathBuf> {
-        let folder = self.module_dir.as_deref();
-        Ok(folder.map_or_else(bsonhash_module::install, bsonhash_module::install_in)?)
-    }
-
     pub fn preload<'a>(&'a self, module: &'a Path, program: &'a OsStr) -> Preload<'a> {
         Preload { module, program, allowed_series: self.allow_series.as_deref() }
     }
@@ -62,7 +56,7 @@ impl ModuleOptions {
 impl Exec {
     pub fn run(self) -> Result<ExitCode> {
         let (program, arguments) = self.command.split_first().expect("clap requires a server");
-        let module = self.module.install()?;
+        let module = self.module.file.install()?;
         let preload = self.module.preload(&module, program);
         if let Verdict::NotLoaded(reason) = preload.check()? {
             bail!("not starting {}: {reason}", program.display());

@@ -1,6 +1,7 @@
 //! The subcommands, a module each.
 
 mod exec;
+mod module;
 mod sum;
 
 use std::process::ExitCode;
@@ -8,6 +9,7 @@ use std::process::ExitCode;
 #[derive(clap::Subcommand)]
 pub enum Command {
     Exec(exec::Exec),
+    Module(module::Module),
     Sum(sum::Sum),
 }
 
@@ -15,6 +17,7 @@ impl Command {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Exec(command) => command.run(),
+            Self::Module(command) => command.run(),
             Self::Sum(command) => command.run(),
         }
     }

@@ -1,0 +1,49 @@
+//! The command's `exec`, `sum` and `doctor`, run as users run them.
+
+mod exec;
+mod sum;
+
+use std::ffi::OsStr;
+use std::io::Write;
+use std::process::{Command, Stdio};
+
+struct Run {
+    status: i32,
+    stdout: String,
+    stderr: String,
+}
+
+fn command() -> Command {
+    Command::new(env!("CARGO_BIN_EXE_bsonhash"))
+}
+
+fn run(arguments: &[impl AsRef<OsStr>], stdin: &[u8]) -> Run {
+    let pipe = Stdio::piped;
+    let mut child =
+        command().args(arguments).stdin(pipe()).stdout(pipe()).stderr(pipe()).spawn().unwrap();
+    let mut input = child.stdin.take().unwrap();
+    let output = std::thread::scope(|scope| {
+        // The command may refuse its input before the end.
+        scope.spawn(move || input.write_all(stdin).ok());
+        child.wait_with_output().unwrap()
+    });
+    let [stdout, stderr] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
+    Run { status: output.status.code().unwrap(), stdout, stderr }
+}
+
+impl Run {
+    #[track_caller]
+    fn assert_fails_saying(&self, text: &str) {
+        assert!(self.status == 2 && self.stderr.contains(text), "{}: {}", self.status, self.stderr);
+    }
+}
+
+#[test]
+fn help_shows_examples_and_usage_errors_give_2() {
+    for subcommand in ["exec", "module", "sum"] {
+        let help = run(&[subcommand, "--help"], b"");
+        assert!(help.status == 0 && help.stdout.contains(&format!("  bsonhash {subcommand} ")));
+    }
+    run(&["exec"], b"").assert_fails_saying("<SERVER>");
+    run(&["sum", "--algorithm", "md5"], b"").assert_fails_saying("fnv1a_64, xxh3_64, sha256");
+}
