@@ -10,9 +10,8 @@ use bsonhash_testbed::tools;
 #[test]
 fn the_rust_side_is_built_on_bindgens_reading_of_the_header() {
     if env::var_os("LIBCLANG_PATH").is_none() {
-        if tools::conda_client().is_none() {
-            let why = "there is no conda client, and LIBCLANG_PATH is not set";
-            return bsonhash_testdata::leave_out("the bindgen check", why);
+        if !tools::can_install("the bindgen check, as LIBCLANG_PATH is not set") {
+            return;
         }
         let libraries = tools::install("libclang", "20").unwrap().join("lib");
         // SAFETY: the harness's thread only waits for this, the binary's only test.

@@ -39,6 +39,12 @@ impl Build {
         Self::at(&tools::install("mongodb", version)?.join("bin/mongod"))
     }
 
+    /// [`Self::version`] for a test, which without a conda client is left out.
+    pub fn version_for_test(version: &str) -> Option<Self> {
+        let is_available = tools::can_install(&format!("a test on MongoDB {version}"));
+        is_available.then(|| Self::version(version).expect("conda-forge has the version"))
+    }
+
     /// The `mongod` at a path, or of that name on the `PATH`.
     pub fn at(mongod: &Path) -> Result<Self> {
         let found = which::which(mongod).with_context(|| mongod.display().to_string())?;

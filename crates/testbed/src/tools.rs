@@ -13,6 +13,15 @@ pub fn conda_client() -> Option<PathBuf> {
     ["micromamba", "mamba", "conda"].into_iter().find_map(|name| which::which(name).ok())
 }
 
+/// Whether there is a conda client. If not, says that `check` is left out.
+pub fn can_install(check: &str) -> bool {
+    let can = conda_client().is_some();
+    if !can {
+        bsonhash_testdata::leave_out(check, "there is no conda client");
+    }
+    can
+}
+
 /// The prefix that holds `package` at `version`, under `BSONHASH_TOOLS` or else `target/tools`.
 pub fn install(package: &str, version: &str) -> Result<PathBuf> {
     let default = || Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/tools");
