@@ -5,4 +5,5 @@ mod corpus;
 mod digests;
 mod field_order;
 mod operator;
+mod oracle;
 mod structure;

@@ -1,25 +1,8 @@
-use bson::{RawBsonRef, RawDocument};
 use bsonhash::{Cause, Error, MAX_DEPTH, MAX_SIZE, elements, hash, hash_trusted, validate};
 use proptest::prelude::*;
 use proptest::sample::Index;
 
 use crate::common::*;
-
-/// The `bson` crate checks lazily, so this makes it parse every value at every depth.
-fn oracle(document: &RawDocument) -> bson::error::Result<()> {
-    document.iter_elements().try_for_each(|element| match element?.value()? {
-        RawBsonRef::Document(nested) => oracle(nested),
-        RawBsonRef::Array(array) => oracle(RawDocument::from_bytes(array.as_bytes())?),
-        RawBsonRef::JavaScriptCodeWithScope(code) => oracle(code.scope),
-        _ => Ok(()),
-    })
-}
-
-/// Faults of meaning, which servers store and we therefore accept.
-fn is_about_meaning(error: &bson::error::Error) -> bool {
-    let text = error.to_string().to_lowercase();
-    text.contains("utf-8") || text.contains("old binary subtype")
-}
 
 proptest! {
     #![proptest_config(seeded(1500))]
@@ -46,15 +29,9 @@ proptest! {
         for (at, byte) in damage {
             let mut bytes = generated.to_vec().unwrap();
             *at.get_mut(&mut bytes) = byte;
-            let ours = validate(&bytes);
-            match (ours, RawDocument::from_bytes(&bytes).and_then(oracle)) {
-                (Ok(()), Err(theirs)) => prop_assert!(is_about_meaning(&theirs), "{theirs}"),
-                // The crate lets a last value run over its document's closing NUL.
-                (Err(ours), Ok(())) => prop_assert_eq!(ours.cause, Cause::Overrun),
-                _ => {}
-            }
+            crate::oracle::assert_agrees(&bytes);
             for options in every_option() {
-                prop_assert_eq!(hash(&bytes, options).map(drop), ours);
+                prop_assert_eq!(hash(&bytes, options).map(drop), validate(&bytes));
             }
         }
     }
