@@ -67,7 +67,7 @@ def split(document: bytes) -> Iterator[tuple[bytes, bytes, int | None]]:
 
 def fold(document: bytes, is_array: bool = False) -> bytes:
     def h(data: bytes) -> bytes:
-        return xxhash.xxh3_128_intdigest(data).to_bytes(16, "little")
+        return int(xxhash.xxh3_128_intdigest(data)).to_bytes(16, "little")
 
     elements = list(split(document))
     seen: Counter[bytes] = Counter()
