@@ -4,18 +4,24 @@ load("jstests/libs/fixture.js");
 (function () {
     "use strict";
 
-    const total = (count, digest) => ({$group: {_id: null, count: {$sum: count}, digest: {$sum: digest}}});
+    const total = (count, digest) => ({
+        $group: {_id: null, count: {$sum: count}, digest: {$sum: digest}},
+    });
     const digestOf = (collection, pipeline = [total(1, termOf("$$ROOT"))]) =>
         tojson(collection.aggregate(pipeline, {allowDiskUse: true}).toArray());
 
     const documents = Array.from({length: 2000}, (_, _id) => ({_id, flag: _id % 2 === 0}));
     const collection = Fixture.collection("digest", documents);
     // From the specification's Python.
-    const expected = tojson([{_id: null, count: 2000, digest: NumberDecimal("18543336016658385529328")}]);
+    const expected = tojson([
+        {_id: null, count: 2000, digest: NumberDecimal("18543336016658385529328")},
+    ]);
 
     Fixture.inEachEngine(() => {
         assert.eq(expected, digestOf(collection));
-        const reversed = Fixture.collection("reversed", documents.slice().reverse(), {sharded: false});
+        const reversed = Fixture.collection("reversed", documents.slice().reverse(), {
+            sharded: false,
+        });
         assert.eq(expected, digestOf(reversed));
 
         const inBuckets = total(1, termOf("$$ROOT"));

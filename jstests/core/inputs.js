@@ -18,9 +18,15 @@ load("jstests/libs/fixture.js");
         ["$item", stored.item],
         ["$empty", {}],
         [{}, {}],
-        [{x: "$item.a", y: "$absent", z: "$item"}, {x: NumberInt(1), z: stored.item}],
+        [
+            {x: "$item.a", y: "$absent", z: "$item"},
+            {x: NumberInt(1), z: stored.item},
+        ],
         [{$arrayElemAt: ["$item.b", 1]}, {c: "d"}],
-        [{$mergeObjects: ["$$ROOT", {nothing: "now"}]}, Object.assign({}, stored, {nothing: "now"})],
+        [
+            {$mergeObjects: ["$$ROOT", {nothing: "now"}]},
+            Object.assign({}, stored, {nothing: "now"}),
+        ],
     ]) {
         assert.eq(Reference.hash(document), evaluate(hashOf(input)), tojson(input));
     }
@@ -48,7 +54,10 @@ load("jstests/libs/fixture.js");
     assert.eq(16 * 1024 * 1024, Object.bsonsize({_id: 0, text}));
     const large = Fixture.collection("large", [{_id: 0, text}], {sharded: false});
     const sha256 = hashOf("$$ROOT", {algorithm: "sha256"});
-    assert.eq([HexData(0, "67b3e75040df50341ef7c40c8cc5516522ee2855d72b8e6506bf799ae27052ab")], Fixture.evaluate(large, sha256));
+    assert.eq(
+        [HexData(0, "67b3e75040df50341ef7c40c8cc5516522ee2855d72b8e6506bf799ae27052ab")],
+        Fixture.evaluate(large, sha256),
+    );
 
     // Some servers refuse to lay out a computed document over 16 MB. None may give a wrong hash.
     const doubled = large.runCommand("aggregate", {
@@ -56,7 +65,10 @@ load("jstests/libs/fixture.js");
         cursor: {},
     });
     if (doubled.ok) {
-        assert.eq(HexData(0, "539b2ec1349b9833b9dcf623fc6a67494f103012b9f8fa0b96f55168cc3c179b"), doubled.cursor.firstBatch[0].hash);
+        assert.eq(
+            HexData(0, "539b2ec1349b9833b9dcf623fc6a67494f103012b9f8fa0b96f55168cc3c179b"),
+            doubled.cursor.firstBatch[0].hash,
+        );
     } else {
         assert.commandFailedWithCode(doubled, ErrorCodes.BSONObjectTooLarge);
     }

@@ -42,7 +42,10 @@ load("jstests/libs/fixture.js");
         );
 
         // The server fetches only the fields that expressions say they need.
-        const needsKind = [{$group: {_id: hashOf({kind: "$kind"}), n: {$sum: 1}}}, {$sort: {n: -1}}];
+        const needsKind = [
+            {$group: {_id: hashOf({kind: "$kind"}), n: {$sum: 1}}},
+            {$sort: {n: -1}},
+        ];
         assert.eq(
             {_id: Reference.hash({kind: NumberInt(0)}), n: 4},
             collection.aggregate(needsKind).next(),
@@ -51,12 +54,18 @@ load("jstests/libs/fixture.js");
         // A later match must stay behind the stage that computes its field.
         const hash = Reference.hash(documents[2].item);
         const replaced = [{$addFields: {item: hashOf("$item")}}, {$match: {item: hash}}];
-        assert.eq([2], collection.aggregate(replaced).map((row) => row._id));
+        assert.eq(
+            [2],
+            collection.aggregate(replaced).map((row) => row._id),
+        );
 
         // Cached plans must not mix up queries that differ only in the operator's options.
         const sizes = ["fnv1a_64", "sha256", "fnv1a_64", "sha256"].map((algorithm) => {
             const group = {$group: {_id: hashOf("$$ROOT", {algorithm})}};
-            return collection.aggregate([{$match: {kind: 1}}, group]).next()._id.length();
+            return collection
+                .aggregate([{$match: {kind: 1}}, group])
+                .next()
+                ._id.length();
         });
         assert.eq([8, 32, 8, 32], sizes);
     });

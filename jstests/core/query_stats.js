@@ -15,7 +15,9 @@ Fixture.since(8.0, "$queryStats", () => {
 
     Fixture.withParameter([db.getMongo()], {internalQueryStatsRateLimit: -1}, () => {
         for (const hashed of [input, {$literal: {secretName: "secretValue"}}]) {
-            collection.aggregate([{$project: {hash: hashOf(hashed, {algorithm: "sha256"})}}]).toArray();
+            collection
+                .aggregate([{$project: {hash: hashOf(hashed, {algorithm: "sha256"})}}])
+                .toArray();
         }
         const plain = shapes({}).join();
         assert(plain.includes("$secretPath") && !plain.includes("secretValue"), plain);

@@ -6,7 +6,10 @@ load("jstests/libs/fixture.js");
     "use strict";
 
     const documents = Fixture.documents(20);
-    const expected = documents.map((document) => ({_id: document._id, hash: Reference.hash(document)}));
+    const expected = documents.map((document) => ({
+        _id: document._id,
+        hash: Reference.hash(document),
+    }));
     const collection = Fixture.collection("stages", documents);
     const foreign = Fixture.collection("foreign", documents, {sharded: false});
     const hash = hashOf("$$ROOT");
@@ -26,26 +29,48 @@ load("jstests/libs/fixture.js");
         check([{$replaceRoot: {newRoot: {_id: "$_id", hash}}}]);
         check([{$group: {_id: "$_id", hash: {$first: hash}}}]);
         check([{$group: {_id: hash, id: {$min: "$_id"}}}, {$project: {_id: "$id", hash: "$_id"}}]);
-        check([{$match: {kind: {$gte: 0}}}, project, {$group: {_id: "$_id", hash: {$max: "$hash"}}}]);
+        check([
+            {$match: {kind: {$gte: 0}}},
+            project,
+            {$group: {_id: "$_id", hash: {$max: "$hash"}}},
+        ]);
         check([{$project: {hash: {$let: {vars: {all: "$$ROOT"}, in: hashOf("$$all")}}}}]);
-        check([{$project: {hash: {$map: {input: ["$$ROOT"], in: hashOf("$$this")}}}}, {$unwind: "$hash"}]);
+        check([
+            {$project: {hash: {$map: {input: ["$$ROOT"], in: hashOf("$$this")}}}},
+            {$unwind: "$hash"},
+        ]);
         check([{$facet: {rows: [project], count: [{$count: "n"}]}}, ...unwrap("$rows")]);
 
         const from = foreign.getName();
         const byHash = [{$match: {$expr: {$eq: [hash, "$$wanted"]}}}, project];
-        check([{$lookup: {from, let: {wanted: hash}, pipeline: byHash, as: "rows"}}, ...unwrap("$rows")]);
+        check([
+            {$lookup: {from, let: {wanted: hash}, pipeline: byHash, as: "rows"}},
+            ...unwrap("$rows"),
+        ]);
         // The server caches the start of a sub-pipeline that does not depend on the outer document.
         const ofOuter = [{$limit: 1}, {$project: {_id: "$$outer._id", hash: hashOf("$$outer")}}];
-        check([{$lookup: {from, let: {outer: "$$ROOT"}, pipeline: ofOuter, as: "rows"}}, ...unwrap("$rows")]);
+        check([
+            {$lookup: {from, let: {outer: "$$ROOT"}, pipeline: ofOuter, as: "rows"}},
+            ...unwrap("$rows"),
+        ]);
 
         const filter = {$expr: {$eq: [hash, expected[7].hash]}};
-        assert.eq([7], sorted([{$match: filter}]).map((row) => row._id));
-        assert.eq([7], collection.find(filter).map((row) => row._id));
+        assert.eq(
+            [7],
+            sorted([{$match: filter}]).map((row) => row._id),
+        );
+        assert.eq(
+            [7],
+            collection.find(filter).map((row) => row._id),
+        );
         assert.eq([7], collection.distinct("_id", filter));
         assert.eq(1, collection.count(filter));
 
         Fixture.since(4.4, "$unionWith and expressions in find projections", () => {
-            check([{$match: {_id: -1}}, {$unionWith: {coll: collection.getName(), pipeline: [project]}}]);
+            check([
+                {$match: {_id: -1}},
+                {$unionWith: {coll: collection.getName(), pipeline: [project]}},
+            ]);
             assert.eq(expected, collection.find({}, {hash}).sort({_id: 1}).toArray());
             assert.eq(expected[3], collection.findOne({_id: 3}, {hash}));
         });

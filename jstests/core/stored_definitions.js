@@ -13,7 +13,10 @@ load("jstests/libs/fixture.js");
     function assertRefused(command) {
         const reply = db.runCommand(command);
         assert.commandFailed(reply, tojson(command));
-        assert(tojson(reply).includes("is not allowed in validators, views"), tojson([command, reply]));
+        assert(
+            tojson(reply).includes("is not allowed in validators, views"),
+            tojson([command, reply]),
+        );
     }
 
     // A constant input would fold away, but it is the unfolded text that gets stored.
@@ -23,7 +26,9 @@ load("jstests/libs/fixture.js");
             for (const validationLevel of ["strict", "off"]) {
                 const create = {create: "checked", validator, validationLevel};
                 const modify = {collMod: unsharded, validator, validationLevel};
-                [create, modify, Object.assign({}, modify, {collMod: "base"})].forEach(assertRefused);
+                [create, modify, Object.assign({}, modify, {collMod: "base"})].forEach(
+                    assertRefused,
+                );
                 if (!Fixture.isMongos) {
                     for (const o of [create, modify]) {
                         assertRefused({applyOps: [{op: "c", ns: `${db}.$cmd`, o}]});
@@ -45,7 +50,8 @@ load("jstests/libs/fixture.js");
             [{$lookup: {from: unsharded, let: {expression}, pipeline: [], as: "rows"}}],
             [{$graphLookup: Object.assign({as: "rows", restrictSearchWithMatch: match}, search)}],
         ];
-        if (Fixture.series >= 4.4) pipelines.push([{$unionWith: {coll: "base", pipeline: project}}]);
+        if (Fixture.series >= 4.4)
+            pipelines.push([{$unionWith: {coll: "base", pipeline: project}}]);
         for (const pipeline of pipelines) {
             assertRefused({create: "hashes", viewOn: "base", pipeline});
             assertRefused({collMod: "view", viewOn: "base", pipeline});
@@ -53,7 +59,9 @@ load("jstests/libs/fixture.js");
 
         // Indexes take no expressions at all.
         assert.commandFailed(collection.createIndex({a: 1}, {partialFilterExpression: match}));
-        assert.commandFailed(collection.createIndex({"$**": 1}, {wildcardProjection: {expression}}));
+        assert.commandFailed(
+            collection.createIndex({"$**": 1}, {wildcardProjection: {expression}}),
+        );
     }
     assert.eq(before, catalogue());
 

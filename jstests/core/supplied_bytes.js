@@ -11,13 +11,19 @@ load("jstests/libs/fixture.js");
     assert.commandWorked(collection.createIndex(index));
     const hashes = (stages, hint) =>
         collection
-            .aggregate(stages.concat({$project: {hash: hashOf("$$ROOT")}}, {$sort: {_id: 1}}), {hint})
+            .aggregate(stages.concat({$project: {hash: hashOf("$$ROOT")}}, {$sort: {_id: 1}}), {
+                hint,
+            })
             .map((row) => row.hash);
 
     Fixture.inEachEngine(() => {
         for (const hint of [{$natural: 1}, {_id: 1}, index]) {
             for (const stages of [[], [{$match: {a: "text"}}], [{$sort: {z: -1}}, {$limit: 9}]]) {
-                assert.eq(documents.map(Reference.hash), hashes(stages, hint), tojson([stages, hint]));
+                assert.eq(
+                    documents.map(Reference.hash),
+                    hashes(stages, hint),
+                    tojson([stages, hint]),
+                );
             }
         }
     });
@@ -38,20 +44,31 @@ load("jstests/libs/fixture.js");
     for (const hint of [{$natural: 1}, index]) {
         const {seen, hash} = projected(hint);
         assert.eq(Reference.hash(seen), hash);
-        assert.eq(Fixture.evaluate(collection, hashOf("$$ROOT", ignore))[0], projected(hint, ignore).hash);
+        assert.eq(
+            Fixture.evaluate(collection, hashOf("$$ROOT", ignore))[0],
+            projected(hint, ignore).hash,
+        );
     }
 
     // A time-series measurement takes its field order from its bucket.
     Fixture.since(5.0, "time series", () => {
         const time = new Date(0);
-        const [first, second] = [{x: 0, y: 0}, {y: 0, x: 0}].map((opener, i) => {
+        const [first, second] = [
+            {x: 0, y: 0},
+            {y: 0, x: 0},
+        ].map((opener, i) => {
             const series = db[`series${i}`];
-            assert.commandWorked(db.createCollection(series.getName(), {timeseries: {timeField: "time"}}));
+            assert.commandWorked(
+                db.createCollection(series.getName(), {timeseries: {timeField: "time"}}),
+            );
             assert.commandWorked(series.insert(Object.assign({_id: 0, time}, opener)));
             assert.commandWorked(series.insert({_id: 1, time, x: 1, y: 2}));
             return Fixture.evaluate(series, hashOf("$$ROOT", ignore));
         });
-        assert.eq(Fixture.evaluate(collection, hashOf({_id: 1, time, x: 1, y: 2}, ignore))[0], first[1]);
+        assert.eq(
+            Fixture.evaluate(collection, hashOf({_id: 1, time, x: 1, y: 2}, ignore))[0],
+            first[1],
+        );
         assert.eq(first, second);
     });
 })();

@@ -5,7 +5,10 @@ load("jstests/libs/fixture.js");
     "use strict";
 
     const ones = [NumberInt(1), NumberLong(1), 1.0, NumberDecimal("1")];
-    const numbers = Fixture.collection("numbers", ones.map((n, _id) => ({_id, value: {n}})));
+    const numbers = Fixture.collection(
+        "numbers",
+        ones.map((n, _id) => ({_id, value: {n}})),
+    );
     const distinct = (values) => new Set(values.map((value) => tojson(value))).size;
     assert.eq(4, distinct(Fixture.evaluate(numbers, hashOf("$value"))));
     Fixture.since(4.4, "$toHashedIndexKey", () =>
@@ -17,12 +20,22 @@ load("jstests/libs/fixture.js");
         [NumberDecimal("1.0"), NumberDecimal("1.00")],
         [null, undefined],
         [HexData(3, "00".repeat(16)), HexData(4, "00".repeat(16))],
-        [{a: 1, b: 2}, {b: 2, a: 1}],
-        [{a: NumberInt(1), b: NumberLong(1)}, {a: NumberLong(1), b: NumberInt(1)}],
+        [
+            {a: 1, b: 2},
+            {b: 2, a: 1},
+        ],
+        [
+            {a: NumberInt(1), b: NumberLong(1)},
+            {a: NumberLong(1), b: NumberInt(1)},
+        ],
     ]) {
-        const collection = Fixture.collection("pair", pair.map((v, _id) => ({_id, value: {v}})), {
-            sharded: false,
-        });
+        const collection = Fixture.collection(
+            "pair",
+            pair.map((v, _id) => ({_id, value: {v}})),
+            {
+                sharded: false,
+            },
+        );
         assert.eq(2, distinct(Fixture.evaluate(collection, hashOf("$value"))), tojson(pair));
     }
 

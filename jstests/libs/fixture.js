@@ -1,5 +1,4 @@
 /** What lets one test run on every series, through mongos or not. */
-/* exported Fixture, hashOf, termOf */
 load("jstests/libs/reference.js");
 
 const hashOf = (input, options) => ({
@@ -28,7 +27,7 @@ const Fixture = (function () {
         try {
             action();
         } finally {
-            connections.forEach((connection, i) => set(connection, before[i]));
+            for (const [i, connection] of connections.entries()) set(connection, before[i]);
         }
     }
 
@@ -69,7 +68,9 @@ const Fixture = (function () {
             if (sharded) {
                 assert.commandWorked(db.adminCommand({enableSharding: db.getName()}));
                 const key = {_id: "hashed"};
-                assert.commandWorked(db.adminCommand({shardCollection: collection.getFullName(), key}));
+                assert.commandWorked(
+                    db.adminCommand({shardCollection: collection.getFullName(), key}),
+                );
             }
             assert.commandWorked(collection.insert(documents));
             return collection;

@@ -1,5 +1,4 @@
 /** An independent $bsonHash, for the types that tests build documents from. */
-/* exported Reference */
 const Reference = (function () {
     "use strict";
 
@@ -15,10 +14,12 @@ const Reference = (function () {
     function encodeValue(value) {
         if (value === null) return [0x0a, []];
         if (typeof value === "number") return [0x01, littleEndian("setFloat64", 8, value)];
-        if (typeof value === "string") return [0x02, int32(value.length + 1).concat(cString(value))];
+        if (typeof value === "string")
+            return [0x02, int32(value.length + 1).concat(cString(value))];
         if (typeof value === "boolean") return [0x08, [Number(value)]];
         if (value instanceof NumberInt) return [0x10, int32(value.toNumber())];
-        if (value instanceof NumberLong) return [0x12, int32(value.bottom).concat(int32(value.top))];
+        if (value instanceof NumberLong)
+            return [0x12, int32(value.bottom).concat(int32(value.top))];
         return [Array.isArray(value) ? 0x04 : 0x03, encode(value)];
     }
 
@@ -50,7 +51,9 @@ const Reference = (function () {
     return {
         /** @returns {BinData} What `algorithm: "fnv1a_64"` must give for `document`. */
         hash(document) {
-            const digits = fnv1a64(encode(document)).map((byte) => (256 + byte).toString(16).slice(1));
+            const digits = fnv1a64(encode(document)).map((byte) =>
+                (256 + byte).toString(16).slice(1),
+            );
             return HexData(0, digits.join(""));
         },
     };

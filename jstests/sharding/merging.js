@@ -18,12 +18,18 @@ load("jstests/libs/fixture.js");
 
     const afterMerge = [{$sort: {_id: 1}}, {$limit: 100}, project];
     assert(tojson(split(afterMerge).mergerPart).includes("$bsonHash"));
-    assert.eq(documents.map(Reference.hash), collection.aggregate(afterMerge).map((row) => row.hash));
+    assert.eq(
+        documents.map(Reference.hash),
+        collection.aggregate(afterMerge).map((row) => row.hash),
+    );
 
     // mongos reads a field with one of these names as its own bookkeeping, so such a document keeps
     // its hash only on the shard.
     Fixture.since(5.0, "storing a name that starts with $", () => {
-        const awkward = ["$sortKey", "$textScore", "$randVal"].map((name, _id) => ({_id, [name]: 1}));
+        const awkward = ["$sortKey", "$textScore", "$randVal"].map((name, _id) => ({
+            _id,
+            [name]: 1,
+        }));
         const stored = Fixture.collection("awkward", awkward);
         assert.eq(awkward.map(Reference.hash), Fixture.evaluate(stored, hashOf("$$ROOT")));
     });
