@@ -1,7 +1,7 @@
 // $queryStats records the operator's shape, and hides the names and values in its input.
 load("jstests/libs/fixture.js");
 
-Fixture.since(8.0, "$queryStats", () => {
+Fixture.since(7.0, "$queryStats", () => {
     "use strict";
 
     const collection = Fixture.collection("stats", [{_id: 0}]);

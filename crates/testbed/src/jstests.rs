@@ -32,7 +32,10 @@ impl Topology {
             Self::Standalone => setup.standalone(),
             Self::Authenticated => setup.clone().args(["--auth"]).standalone(),
             Self::ReplicaSet => setup.replica_set(2),
-            Self::Sharded => setup.sharded(2),
+            // A merged change stream waits until every idle shard has written something.
+            Self::Sharded => {
+                setup.clone().mongod_args(["--setParameter=periodicNoopIntervalSecs=1"]).sharded(2)
+            }
         }
     }
 
