@@ -2,6 +2,7 @@
 
 mod exec;
 mod module;
+mod patch;
 mod sum;
 
 use std::process::ExitCode;
@@ -9,6 +10,7 @@ use std::process::ExitCode;
 #[derive(clap::Subcommand)]
 pub enum Command {
     Exec(exec::Exec),
+    Patch(patch::Patch),
     Module(module::Module),
     Sum(sum::Sum),
 }
@@ -17,6 +19,7 @@ impl Command {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Exec(command) => command.run(),
+            Self::Patch(command) => command.run(),
             Self::Module(command) => command.run(),
             Self::Sum(command) => command.run(),
         }
