@@ -5,6 +5,7 @@ use std::fs::{self, File};
 use std::net::{Ipv4Addr, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use bsonhash_module::Preload;
@@ -141,6 +142,12 @@ impl Node {
     /// The process's id.
     pub fn pid(&self) -> u32 {
         self.child.id()
+    }
+
+    /// The CPU time that the process has used.
+    pub fn cpu_time(&self) -> Result<Duration> {
+        let pid = nix::unistd::Pid::from_raw(self.pid().try_into()?);
+        Ok(nix::time::clock_getcpuclockid(pid)?.now()?.into())
     }
 
     /// What every run of this server has printed.

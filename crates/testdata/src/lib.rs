@@ -1,4 +1,6 @@
-//! Outside data for tests and benchmarks. Its licences keep it out of the repository.
+//! Data for tests and benchmarks: generated, or from outside, where its licences keep it.
+
+pub mod generated;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
