@@ -82,11 +82,18 @@ bsonhash_status bsonhash_term(const uint8_t* digest, size_t digest_len, uint64_t
 /* The bare kernel: FNV-1a-64 of any bytes. It has no status, so it reads null as no bytes. */
 uint64_t bsonhash_fnv1a_64(const uint8_t* bytes, size_t len);
 
+/* The same value from the kernel that bsonhash_kernel_name numbers, for tests and benchmarks. */
+bsonhash_status bsonhash_fnv1a_64_on(uint32_t kernel,
+                                     const uint8_t* bytes,
+                                     size_t len,
+                                     uint64_t* hash);
+
 /* The library's version, to compare with BSONHASH_VERSION. */
 const char* bsonhash_version(void);
 
-/* The FNV kernel that this CPU gets: "avx512", "avx2", "neon" or "scalar". */
-const char* bsonhash_kernel(void);
+/* The FNV kernels that this CPU can run, among "avx512", "avx2", "neon" and "scalar", or null past
+ * the last. Number 0 is the one in use. */
+const char* bsonhash_kernel_name(uint32_t kernel);
 
 /* A status in words. Never null. */
 const char* bsonhash_status_text(bsonhash_status status);

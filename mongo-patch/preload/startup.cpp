@@ -84,8 +84,8 @@ std::string load(char* program) {
     bindStoredDefinitionGuard(identity.isMongod);
     runSelfTest();
     registerOperators();
-    return identity.name() + " gets $bsonHash " BSONHASH_VERSION ", on the " + bsonhash_kernel() +
-           " kernel";
+    return identity.name() + " gets $bsonHash " BSONHASH_VERSION ", on the " +
+           bsonhash_kernel_name(0) + " kernel";
 }
 
 int mainWithOperators(int argc, char** argv, char** environment) {

@@ -2,7 +2,8 @@
 
 use super::header::*;
 use super::names::status_of;
-use super::{output, read_bytes, read_options};
+use super::{numbered, output, read_bytes, read_options};
+use crate::fnv::Kernel;
 use crate::{Digest, Error};
 
 fn status(call: impl FnOnce() -> Result<(), bsonhash_status>) -> bsonhash_status {
@@ -80,4 +81,19 @@ pub unsafe extern "C" fn bsonhash_term(
 pub unsafe extern "C" fn bsonhash_fnv1a_64(bytes: *const u8, len: usize) -> u64 {
     // SAFETY: the module's contract.
     crate::fnv1a_64(unsafe { read_bytes(bytes, len) }.unwrap_or_default())
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn bsonhash_fnv1a_64_on(
+    kernel: u32,
+    bytes: *const u8,
+    len: usize,
+    hash: *mut u64,
+) -> bsonhash_status {
+    status(|| {
+        // SAFETY: the module's contract.
+        let (bytes, hash) = unsafe { (read_bytes(bytes, len)?, output(hash)?) };
+        hash.write(numbered(Kernel::available(), kernel)?.hash(bytes));
+        Ok(())
+    })
 }

@@ -25,8 +25,9 @@ macro_rules! as_declared {
         const _: () = { let _ = [header::$function, $module::$function]; };
     )*};
 }
-as_declared!(hashing: bsonhash_validate, bsonhash_document, bsonhash_term, bsonhash_fnv1a_64);
-as_declared!(names: bsonhash_version, bsonhash_kernel, bsonhash_status_text);
+as_declared!(hashing: bsonhash_validate, bsonhash_document, bsonhash_term);
+as_declared!(hashing: bsonhash_fnv1a_64, bsonhash_fnv1a_64_on);
+as_declared!(names: bsonhash_version, bsonhash_kernel_name, bsonhash_status_text);
 as_declared!(names: bsonhash_algorithm_name, bsonhash_field_order_name, bsonhash_operator_name);
 as_declared!(operators: bsonhash_operator_parse, bsonhash_operator_evaluate);
 as_declared!(operators: bsonhash_operator_refuse_stored);
@@ -35,8 +36,8 @@ const _: () = assert!(BSONHASH_MAX_SIZE as usize == crate::MAX_SIZE);
 const _: () = assert!(BSONHASH_MAX_DEPTH as usize == crate::MAX_DEPTH);
 
 /// The item that the header numbers `number`.
-fn numbered<T: Copy, const N: usize>(all: [T; N], number: u32) -> Result<T, bsonhash_status> {
-    all.get(number as usize).copied().ok_or(BSONHASH_BAD_ARGUMENT)
+fn numbered<T>(all: impl IntoIterator<Item = T>, number: u32) -> Result<T, bsonhash_status> {
+    all.into_iter().nth(number as usize).ok_or(BSONHASH_BAD_ARGUMENT)
 }
 
 fn read_options(options: bsonhash_options) -> Result<Options, bsonhash_status> {

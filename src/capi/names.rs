@@ -5,6 +5,7 @@ use core::ffi::{CStr, c_char};
 use super::header::*;
 use super::numbered;
 use crate::fnv::Kernel;
+use crate::fnv::Kernel;
 use crate::operator::Operator;
 use crate::{Algorithm, Cause, FieldOrder};
 
@@ -53,8 +54,8 @@ pub extern "C" fn bsonhash_version() -> *const c_char {
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn bsonhash_kernel() -> *const c_char {
-    Kernel::best().name().as_ptr()
+pub extern "C" fn bsonhash_kernel_name(kernel: u32) -> *const c_char {
+    pointer(numbered(Kernel::available(), kernel).map(Kernel::name))
 }
 
 #[unsafe(no_mangle)]

@@ -37,7 +37,7 @@ impl Operator {
 
     /// The result for an input of BSON type `input_type`, where 0 means missing. `document` is
     /// read only if that type is an object.
-    #[inline]
+    #[inline(always)]
     pub fn evaluate(
         self,
         options: Options,

@@ -38,7 +38,7 @@ static void print_digests(void) {
 
 static void test_names(void) {
     CHECK(!strcmp(bsonhash_version(), BSONHASH_VERSION));
-    CHECK(strstr("avx512 avx2 neon scalar", bsonhash_kernel()));
+    CHECK(strstr("avx512 avx2 neon scalar", bsonhash_kernel_name(0)));
     CHECK(!strcmp(bsonhash_algorithm_name(BSONHASH_ALGORITHM_FNV1A_64), "fnv1a_64"));
     CHECK(!strcmp(bsonhash_algorithm_name(BSONHASH_ALGORITHM_XXH3_64), "xxh3_64"));
     CHECK(!strcmp(bsonhash_algorithm_name(BSONHASH_ALGORITHM_SHA256), "sha256"));
@@ -61,6 +61,10 @@ static void test_kernel(void) {
             expected = (expected ^ bytes[i]) * 0x100000001b3;
         }
         CHECK(bsonhash_fnv1a_64(bytes, len) == expected);
+        for (uint32_t kernel = 0; bsonhash_kernel_name(kernel); kernel++) {
+            uint64_t hash = 0;
+            CHECK(!bsonhash_fnv1a_64_on(kernel, bytes, len, &hash) && hash == expected);
+        }
         free(bytes);
     }
     CHECK(bsonhash_fnv1a_64(NULL, 0) == 0xcbf29ce484222325);
@@ -102,6 +106,7 @@ static void test_wrong_calls(void) {
               BSONHASH_BAD_ARGUMENT);
     }
     CHECK(len == 0 && digest[0] == 0);
+    CHECK(bsonhash_fnv1a_64_on(99, example, size, &term) == BSONHASH_BAD_ARGUMENT);
     CHECK(bsonhash_term(digest, 7, &term) == BSONHASH_BAD_ARGUMENT);
     CHECK(bsonhash_term(NULL, 8, &term) == BSONHASH_NULL_POINTER);
     CHECK(bsonhash_term(digest, 8, NULL) == BSONHASH_NULL_POINTER);
