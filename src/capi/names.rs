@@ -5,7 +5,6 @@ use core::ffi::{CStr, c_char};
 use super::header::*;
 use super::numbered;
 use crate::fnv::Kernel;
-use crate::fnv::Kernel;
 use crate::operator::Operator;
 use crate::{Algorithm, Cause, FieldOrder};
 
