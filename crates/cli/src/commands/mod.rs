@@ -4,6 +4,7 @@ mod exec;
 mod module;
 mod patch;
 mod sum;
+mod verify;
 
 use std::process::ExitCode;
 
@@ -13,6 +14,7 @@ pub enum Command {
     Patch(patch::Patch),
     Module(module::Module),
     Sum(sum::Sum),
+    Verify(Box<verify::Verify>),
 }
 
 impl Command {
@@ -22,6 +24,7 @@ impl Command {
             Self::Patch(command) => command.run(),
             Self::Module(command) => command.run(),
             Self::Sum(command) => command.run(),
+            Self::Verify(command) => command.run(),
         }
     }
 }

@@ -12,6 +12,7 @@ use std::thread;
 use anyhow::{Context, Result, bail};
 use bsonhash::{Algorithm, Element, FieldOrder, Options};
 use bsonhash_dump::{Batch, DocumentReader};
+use bsonhash_verify::Value;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 /// Hash each document in mongodump's .bson files
@@ -180,9 +181,5 @@ fn write_id(id: Element<'_>, out: &mut Vec<u8>) {
         write_hex(id.value, out);
         return out.extend(br#""}"#);
     }
-    let document = [&(id.bytes.len() as u32 + 5).to_le_bytes(), id.bytes, &[0]].concat();
-    match bson::Document::from_reader(&document[..]).ok().and_then(|mut it| it.remove("_id")) {
-        Some(value) => out.extend(value.into_canonical_extjson().to_string().bytes()),
-        None => write_hex(id.bytes, out),
-    }
+    serde_json::to_writer(out, &Value::from(id)).expect("hashing checked the structure");
 }

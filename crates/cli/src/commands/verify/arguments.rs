@@ -1,0 +1,214 @@
+//! The command line of `bsonhash verify`.
+
+use std::env;
+use std::num::{NonZeroU64, NonZeroUsize};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use bson::{Bson, RawDocumentBuf};
+use bsonhash_verify::endpoint::Aspect;
+use bsonhash_verify::{
+    Depth, MongoSettings, Pattern, ReadFrom, Rename, Rules, Selection, Settings, Sides,
+};
+use clap::builder::{RangedU64ValueParser, TypedValueParser};
+use clap::{ValueEnum, value_parser};
+
+/// Prove that two deployments or dumps hold the same data, or say exactly what differs
+///
+/// Compares every user collection: documents byte for byte, and indexes, options, validators,
+/// views and shard keys. Servers that have $bsonHash send one digest for each range of keys, and
+/// others are hashed here. Nothing is written to either side.
+///
+/// Exit status: 0 the same; 1 a difference; 2 something could not be checked; 3 no difference
+/// found by a check that proves less (a sample, counts, or data that was being written to).
+#[derive(clap::Args)]
+#[command(
+    override_usage = "bsonhash verify [OPTIONS] <SOURCE> <TARGET>",
+    after_long_help = "\
+Examples:
+  bsonhash verify mongodb://old.example mongodb://new.example --diff-file diff.jsonl
+  bsonhash verify mongodb://old.example/shop mongodb://new.example --exclude 'shop.tmp_*'
+  bsonhash verify backup.archive.gz mongodb://restored.example
+  BSONHASH_SOURCE=\"$(cat old.uri)\" BSONHASH_TARGET=\"$(cat new.uri)\" bsonhash verify"
+)]
+pub struct Verify {
+    /// The source, then the target: each a mongodb:// or mongodb+srv:// URI, or a mongodump folder
+    /// or archive
+    ///
+    /// A database in a URI's path limits the run to it. To keep a password out of the process
+    /// list, leave that side out and put it in BSONHASH_SOURCE or BSONHASH_TARGET.
+    #[arg(value_name = "SOURCE TARGET")]
+    endpoints: Vec<String>,
+
+    /// Compare only what matches DATABASE.COLLECTION, where * is a wildcard; can be repeated
+    #[arg(long, value_name = "NS", help_heading = WHAT)]
+    include: Vec<Pattern>,
+
+    /// Leave out what matches; can be repeated
+    #[arg(long, value_name = "NS", help_heading = WHAT)]
+    exclude: Vec<Pattern>,
+
+    /// What namespaces are called on the target, as in 'old.*=new.*'; can be repeated
+    #[arg(long, value_name = "FROM=TO", help_heading = WHAT)]
+    rename: Vec<Rename>,
+
+    /// Compare only the documents that match this query, in Extended JSON
+    #[arg(long, value_name = "QUERY", value_parser = parse_filter, help_heading = WHAT)]
+    filter: Option<RawDocumentBuf>,
+
+    /// Let fields come in any order, except inside _id
+    #[arg(long, help_heading = WHAT)]
+    ignore_field_order: bool,
+
+    /// Leave a field out of every document; can be dotted, and repeated
+    #[arg(long, value_name = "PATH", help_heading = WHAT)]
+    ignore_field: Vec<String>,
+
+    /// Leave a part of the collections' definitions out; can be repeated
+    #[arg(long, value_name = "PART", value_delimiter = ',', help_heading = WHAT)]
+    ignore_metadata: Vec<MetadataPart>,
+
+    /// Compare only counts and definitions; at best, exit with 3
+    #[arg(long, conflicts_with = "sample", help_heading = WHAT)]
+    count_only: bool,
+
+    /// Compare N random documents from each side of each collection; at best, exit with 3
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=100_000), help_heading = WHAT)]
+    sample: Option<u64>,
+
+    /// The members to read documents from [default: what the URI says, or primary]
+    #[arg(long, value_name = "MODE", ignore_case = true, help_heading = HOW)]
+    read_preference: Option<Mode>,
+
+    /// How many ranges or collections to compare at once
+    #[arg(long, value_name = "N", default_value = "4", help_heading = HOW)]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=1024).try_map(NonZeroUsize::try_from))]
+    workers: NonZeroUsize,
+
+    /// Read at most N documents a second from each side
+    #[arg(long, value_name = "N", help_heading = HOW)]
+    rate_limit: Option<NonZeroU64>,
+
+    /// Read about N documents in each query [default: some seconds' worth]
+    #[arg(long, value_name = "N", help_heading = HOW)]
+    range_size: Option<NonZeroU64>,
+
+    /// Fetch every document and hash it here, even from servers that have the operator
+    #[arg(long, help_heading = HOW)]
+    client_hashing: bool,
+
+    /// Let MongoDB 4.2 hash, although it hides array keys other than "0", "1", ...
+    #[arg(long, conflicts_with = "client_hashing", help_heading = HOW)]
+    accept_renumbered_arrays: bool,
+
+    /// Write every difference to this file, as JSON Lines
+    #[arg(long, value_name = "FILE", help_heading = OUTPUT)]
+    pub(super) diff_file: Option<PathBuf>,
+
+    /// Print the report as JSON
+    #[arg(long, help_heading = OUTPUT)]
+    pub(super) json: bool,
+}
+
+const WHAT: &str = "What to compare";
+const HOW: &str = "How to read";
+const OUTPUT: &str = "Output";
+
+#[derive(Clone, Copy, ValueEnum)]
+enum MetadataPart {
+    Indexes,
+    Options,
+    ShardKeys,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+#[value(rename_all = "camelCase")]
+enum Mode {
+    Primary,
+    PrimaryPreferred,
+    Secondary,
+    SecondaryPreferred,
+    Nearest,
+}
+
+fn parse_filter(text: &str) -> Result<RawDocumentBuf, String> {
+    let parse = || {
+        let json: serde_json::Value = serde_json::from_str(text)
+            .context(r#"expected JSON with quoted names, as in '{"a": {"$gt": 1}}'"#)?;
+        let query = Bson::try_from(json)?;
+        anyhow::Ok(RawDocumentBuf::try_from(query.as_document().context("a query is an object")?)?)
+    };
+    parse().map_err(|error| format!("{error:#}"))
+}
+
+impl Verify {
+    /// The two addresses. They may hold passwords, so no error repeats them.
+    pub(super) fn addresses(&self) -> Result<Sides<String>> {
+        let variable = |name| env::var(name).ok().filter(|it| !it.is_empty());
+        let (source, target) =
+            match (&self.endpoints[..], variable("BSONHASH_SOURCE"), variable("BSONHASH_TARGET")) {
+                ([source, target], ..) => (source.clone(), target.clone()),
+                ([source], None, Some(target)) => (source.clone(), target),
+                ([target], Some(source), None) => (source, target.clone()),
+                ([], Some(source), Some(target)) => (source, target),
+                ([_], Some(_), Some(_)) => bail!(
+                    "BSONHASH_SOURCE and BSONHASH_TARGET are both set, so give no endpoint or two"
+                ),
+                ([] | [_], ..) => bail!("give a source and a target; see `bsonhash verify --help`"),
+                _ => bail!(
+                    "expected two endpoints, and got {}; quote a pattern that has a *",
+                    self.endpoints.len()
+                ),
+            };
+        Ok(Sides { source, target })
+    }
+
+    pub(super) fn settings(&self) -> Result<Settings> {
+        let mut rules = Rules::default();
+        if self.ignore_field_order {
+            rules.ignore_field_order();
+        }
+        self.ignore_field
+            .iter()
+            .try_for_each(|path| rules.ignore_field(path))
+            .context("--ignore-field")?;
+        let aspect = |part: &MetadataPart| match part {
+            MetadataPart::Indexes => Aspect::Indexes,
+            MetadataPart::Options => Aspect::Options,
+            MetadataPart::ShardKeys => Aspect::ShardKey,
+        };
+        Ok(Settings {
+            selection: Selection {
+                include: self.include.clone(),
+                exclude: self.exclude.clone(),
+                rename: self.rename.clone(),
+            },
+            filter: self.filter.clone(),
+            rules,
+            ignored_aspects: self.ignore_metadata.iter().map(aspect).collect(),
+            depth: if self.count_only {
+                Depth::Counts
+            } else {
+                self.sample.map_or(Depth::Full, Depth::Sample)
+            },
+            workers: self.workers,
+            rate_limit: self.rate_limit,
+            range_size: self.range_size,
+        })
+    }
+
+    pub(super) fn mongo_settings(&self) -> MongoSettings {
+        MongoSettings {
+            read_from: self.read_preference.map(|mode| match mode {
+                Mode::Primary => ReadFrom::Primary,
+                Mode::PrimaryPreferred => ReadFrom::PrimaryPreferred,
+                Mode::Secondary => ReadFrom::Secondary,
+                Mode::SecondaryPreferred => ReadFrom::SecondaryPreferred,
+                Mode::Nearest => ReadFrom::Nearest,
+            }),
+            workers: self.workers,
+            client_hashing: self.client_hashing,
+            accept_renumbered_arrays: self.accept_renumbered_arrays,
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! The diff file: a line of JSON for every difference.
+
+use std::fs::File;
+use std::io::{BufWriter, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use anyhow::{Context, Result, ensure};
+use bsonhash_verify::report::Difference;
+use bsonhash_verify::{Side, Sides};
+use same_file::is_same_file;
+
+pub struct DiffFile {
+    path: PathBuf,
+    writer: Mutex<BufWriter<File>>,
+}
+
+impl DiffFile {
+    pub fn create(path: &Path, addresses: &Sides<String>) -> Result<Self> {
+        for side in Side::BOTH {
+            ensure!(
+                !is_part_of(path, Path::new(&addresses[side])),
+                "the diff file would overwrite part of the {side}"
+            );
+        }
+        let file = File::create(path).with_context(|| cannot_write(path))?;
+        Ok(Self { path: path.into(), writer: Mutex::new(BufWriter::with_capacity(64 << 10, file)) })
+    }
+
+    pub fn write(&self, difference: &Difference) -> Result<()> {
+        let mut line = serde_json::to_vec(difference)?;
+        line.push(b'\n');
+        self.writer
+            .lock()
+            .expect("no worker panics")
+            .write_all(&line)
+            .with_context(|| cannot_write(&self.path))
+    }
+
+    /// Some file systems only say that they are full when a file is synced.
+    pub fn finish(self) -> Result<()> {
+        let mut writer = self.writer.into_inner().expect("no worker panics");
+        let finished = writer.flush().and_then(|()| {
+            let file = writer.get_ref();
+            if file.metadata()?.is_file() { file.sync_all() } else { Ok(()) }
+        });
+        finished.with_context(|| cannot_write(&self.path))
+    }
+}
+
+fn cannot_write(path: &Path) -> String {
+    format!("cannot write the diff file {}", path.display())
+}
+
+/// Whether `path` is an archive, or one of the files of a dump folder, by any of its names.
+fn is_part_of(path: &Path, dump: &Path) -> bool {
+    let is_dump_file = |file: &Path| {
+        let name = file.to_string_lossy();
+        file == dump || [".bson", ".json", ".gz"].iter().any(|extension| name.ends_with(extension))
+    };
+    let files = walkdir::WalkDir::new(dump).max_depth(2).follow_links(true).into_iter().flatten();
+    path.is_file()
+        && files
+            .map(|it| it.into_path())
+            .any(|file| is_dump_file(&file) && is_same_file(&file, path).unwrap_or(false))
+}

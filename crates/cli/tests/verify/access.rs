@@ -1,0 +1,223 @@
+//! Authentication, TLS, privileges, and keeping secrets.
+
+use std::fs;
+use std::net::TcpListener;
+use std::os::unix::fs::PermissionsExt;
+use std::sync::LazyLock;
+
+use bson::{Bson, doc};
+use bsonhash_testbed::{Deployment, scratch_folder};
+use tempfile::TempDir;
+
+use crate::collections::{create_time_series, create_variety, measurement};
+use crate::support::*;
+
+const PASSWORD: &str = "s3cr3t";
+
+fn as_user(uri: &str, user: &str) -> String {
+    format!("{}&authSource=admin", uri.replacen("://", &format!("://{user}:{PASSWORD}@"), 1))
+}
+
+/// Makes the first user, which a server allows over loopback, and gives a URI for it.
+fn make_root(uri: &str) -> String {
+    Place::at(uri, "admin").run(doc! { "createUser": "root", "pwd": PASSWORD, "roles": ["root"] });
+    as_user(uri, "root")
+}
+
+/// A server that demands TLS and a password.
+struct Guarded {
+    server: Deployment,
+    root: String,
+    _certificates: TempDir,
+}
+
+static GUARDED: LazyLock<Guarded> = LazyLock::new(|| {
+    let folder = scratch_folder().unwrap();
+    let (authority, identity) = (folder.path().join("ca.pem"), folder.path().join("server.pem"));
+    let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    fs::write(&authority, made.cert.pem()).unwrap();
+    fs::write(&identity, made.cert.pem() + &made.signing_key.serialize_pem()).unwrap();
+    let setup = loaded()
+        .args(["--auth", "--tlsMode=requireTLS", "--tlsAllowConnectionsWithoutCertificates"])
+        .args([
+            format!("--tlsCertificateKeyFile={}", identity.display()),
+            format!("--tlsCAFile={}", authority.display()),
+        ])
+        .uri_option(&format!("tls=true&tlsCAFile={}", authority.display()));
+    let server = setup.standalone().unwrap();
+    Guarded { root: make_root(&server.uri()), server, _certificates: folder }
+});
+
+impl Guarded {
+    /// A database that is here and on [`OLD`].
+    fn case(&self, database: &str) -> Case {
+        Case { source: Place::new(&OLD, database), target: Place::at(&self.root, database) }
+    }
+
+    /// A URI for a new user.
+    fn user(&self, name: &str, roles: impl Into<Bson>) -> String {
+        Place::at(&self.root, "admin")
+            .run(doc! { "createUser": name, "pwd": PASSWORD, "roles": roles.into() });
+        as_user(&self.server.uri(), name)
+    }
+}
+
+#[test]
+fn the_least_role_suffices_over_tls() {
+    let case = GUARDED.case("least");
+    case.both(|side| {
+        create_variety(side);
+        create_time_series(side);
+        side.insert("series", [measurement(1, 1)]);
+    });
+    case.target.set("plain", 1, doc! { "x": 1 });
+    let actions = ["find", "listCollections", "listIndexes", "collStats"];
+    let privileges = [
+        doc! { "resource": { "db": "", "collection": "" }, "actions": &actions[..] },
+        doc! { "resource": { "db": "", "collection": "system.js" }, "actions": &actions[..] },
+        doc! { "resource": { "cluster": true }, "actions": ["listDatabases"] },
+    ];
+    case.target
+        .admin(doc! { "createRole": "verifier", "privileges": &privileges[..], "roles": [] });
+    for role in ["verifier", "readAnyDatabase"] {
+        let uri = GUARDED.user(role, vec![role]);
+        for way in EVERY_WAY {
+            let outcome = verify(&OLD.uri(), &uri, &[way, &["--include=leas*.*"]].concat());
+            outcome.expect(&["plain changed 1"]).never_says(PASSWORD);
+        }
+    }
+}
+
+#[test]
+fn databases_that_a_user_cannot_see_are_not_passed_over() {
+    GUARDED.case("visible").filled(3);
+    GUARDED.case("hidden").filled(3);
+    let uri = GUARDED.user("narrow", vec![doc! { "role": "read", "db": "visible" }]);
+    verify(&OLD.uri(), &uri, &[])
+        .exits(2)
+        .says("target: cannot list every database")
+        .says("missing privilege");
+    verify(&OLD.uri(), &uri, &["--include=visible.*"]).is_same().servers_hashed([true, true]);
+    verify(&OLD.uri(), &uri.replace("/?", "/visible?"), &[]).is_same();
+
+    let outcome = verify(&OLD.uri(), &uri, &["--include=visible.*", "--include=hidden.*"]);
+    outcome.exits(2).says("target: cannot list database hidden: missing privilege");
+}
+
+#[test]
+fn a_collection_that_cannot_be_read_is_named() {
+    GUARDED.case("unreadable").filled(3);
+    let privilege = doc! { "resource": { "db": "unreadable", "collection": "" }, "actions": ["listCollections", "listIndexes", "collStats"] };
+    Place::at(&GUARDED.root, "admin")
+        .run(doc! { "createRole": "lister", "privileges": [privilege], "roles": [] });
+    let outcome =
+        verify(&OLD.uri(), &GUARDED.user("lister", vec!["lister"]), &["--include=unreadable.*"]);
+    assert_eq!(
+        outcome.exits(2).says("target: missing privilege").collection("c")["state"],
+        "unchecked"
+    );
+}
+
+#[test]
+fn shard_keys_take_the_read_role_on_config() {
+    let folder = scratch_folder().unwrap();
+    let key_file = folder.path().join("key");
+    fs::write(&key_file, "sharedkey").unwrap();
+    fs::set_permissions(&key_file, fs::Permissions::from_mode(0o600)).unwrap();
+    let cluster = loaded().args([format!("--keyFile={}", key_file.display())]).sharded(1).unwrap();
+    let root = make_root(&cluster.uri());
+    let case = Case { source: Place::at(&root, "a"), target: Place::at(&root, "b") };
+    case.both(|side| {
+        side.admin(doc! { "shardCollection": format!("{}.c", side.name()), "key": { "n": 1 } })
+    });
+    let case = case.filled(3);
+    case.source
+        .admin(doc! { "createUser": "reader", "pwd": PASSWORD, "roles": ["readAnyDatabase"] });
+    let uri = as_user(&cluster.uri(), "reader");
+    let run = || verify(&uri, &uri, &["--include=a.*", "--rename=a.*=b.*"]);
+    run().exits(2).says("grant the read role on the config database");
+    case.source.admin(
+        doc! { "grantRolesToUser": "reader", "roles": [{ "role": "read", "db": "config" }] },
+    );
+    run().is_same().servers_hashed([true, true]);
+}
+
+#[test]
+fn a_wrong_password_or_none_is_said_with_its_side() {
+    let wrong = GUARDED.root.replace(PASSWORD, "wr0ng");
+    verify(&wrong, &OLD.uri(), &[])
+        .exits(2)
+        .says("source: authentication failed")
+        .never_says("wr0ng");
+    verify(&OLD.uri(), &GUARDED.server.uri(), &[])
+        .exits(2)
+        .says("target: cannot list every database")
+        .says("requires authentication");
+}
+
+#[test]
+fn an_unreachable_or_untrusted_server_is_said_with_its_side() {
+    // It takes connections and never answers.
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let silent = format!("mongodb://me:{PASSWORD}@{}/", silent.local_addr().unwrap());
+    let untrusted = format!("mongodb://{}/?tls=true", GUARDED.server.nodes[0].address());
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            _ = verify(&OLD.uri(), &silent, &[])
+                .exits(2)
+                .says("target: cannot reach")
+                .never_says(PASSWORD)
+        });
+        verify(&untrusted, &OLD.uri(), &[])
+            .exits(2)
+            .says("source: cannot reach")
+            .says("certificate");
+    });
+}
+
+#[test]
+fn no_mistake_in_a_uri_shows_its_password() {
+    let host = OLD.nodes[0].address();
+    for mistake in [
+        format!("mongodb://me:{PASSWORD}/x@{host}"),
+        format!("mongodb://me:12/{PASSWORD}@{host}"),
+        format!("mongodb://me:x?{PASSWORD}@{host}"),
+        format!("mongodb://me:x@{PASSWORD}@{host}"),
+        format!("mongodb://me:x:{PASSWORD}%zz@{host}"),
+        format!("mongodb://me:{PASSWORD}"),
+        format!("mongodb://me:{PASSWORD}@{host}/?typo=1"),
+        format!("mongodb://{host}/?authMechanismProperties={PASSWORD}"),
+        format!("mongo://me:{PASSWORD}@{host}"),
+        format!(" mongodb://me:{PASSWORD}@{host}"),
+        format!("me:{PASSWORD}@{host}"),
+    ] {
+        verify(&mistake, &OLD.uri(), &[]).exits(2).says("source: ").never_says(PASSWORD);
+    }
+    let uri = format!("mongodb://me:{PASSWORD}@{host}");
+    verify(&OLD.uri(), &NEW.uri(), &[&uri])
+        .exits(2)
+        .says("expected two endpoints")
+        .never_says(PASSWORD);
+}
+
+#[test]
+fn a_uri_can_come_from_the_environment() {
+    let case = GUARDED.case("environment").filled(3);
+    case.target.delete("c", 1);
+    let (source, target) =
+        (("BSONHASH_SOURCE", &case.source.uri), ("BSONHASH_TARGET", &case.target.uri));
+    for (variables, arguments) in [
+        (vec![source, target], vec![]),
+        (vec![source], vec![target.1]),
+        (vec![target], vec![source.1]),
+    ] {
+        let output = command().envs(variables).args(arguments).output().unwrap();
+        assert!(find(&output.stdout, b"is missing from the target").is_some(), "{output:?}");
+    }
+    let help = command().envs([target]).arg("--help").output().unwrap();
+    assert!(find(&help.stdout, PASSWORD.as_bytes()).is_none());
+    assert_eq!(
+        command().envs([source, target]).arg(source.1).output().unwrap().status.code(),
+        Some(2)
+    );
+}

@@ -1,0 +1,16 @@
+//! `bsonhash verify` against real servers. Tests share a few deployments, with a database each.
+
+mod access;
+mod backups;
+mod collections;
+mod documents;
+mod faults;
+mod keys;
+mod limits;
+mod options;
+mod output;
+mod planted;
+mod replicas;
+mod sharding;
+mod support;
+mod versions;

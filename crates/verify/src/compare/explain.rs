@@ -1,0 +1,133 @@
+//! Fetches changed documents, a bounded batch at a time, to name the fields that differ.
+
+use std::collections::HashMap;
+use std::mem;
+use std::ops::ControlFlow;
+
+use anyhow::{Context, Result};
+
+use super::fields;
+use super::merge::UNSTEADY;
+use super::pair::Pair;
+use super::workers::retry;
+use crate::endpoint::Entry;
+use crate::report::{FieldChange, Key, Kind};
+use crate::{Side, Sides, Value};
+
+const BATCH_DOCUMENTS: usize = 1000;
+/// A batch aims at half of this, and stops fetching once it holds as much.
+const BATCH_BYTES: usize = 4 << 20;
+
+/// The two entries of a changed document.
+type Changed = Sides<Entry>;
+
+pub struct Explainer<'a> {
+    pair: &'a Pair<'a>,
+    batch: Vec<Changed>,
+    batch_bytes: usize,
+    /// Cleared when a side stops giving documents. Keys are then reported without fields.
+    fetching: bool,
+}
+
+impl<'a> Explainer<'a> {
+    pub fn new(pair: &'a Pair<'a>) -> Self {
+        Self { pair, batch: Vec::new(), batch_bytes: 0, fetching: true }
+    }
+
+    pub fn add(&mut self, changed: Changed) {
+        let facts = self.pair.facts().source;
+        let document_size = (facts.bytes / facts.documents.max(1)) as usize;
+        self.batch_bytes += document_size.max(changed.source.key.bytes.len());
+        self.batch.push(changed);
+        if self.batch.len() >= BATCH_DOCUMENTS || self.batch_bytes >= BATCH_BYTES / 2 {
+            self.flush();
+        }
+    }
+
+    /// Reports every document of the batch, whether or not it can be fetched.
+    pub fn flush(&mut self) {
+        let findings = self.pair.findings;
+        let mut batch = mem::take(&mut self.batch);
+        self.batch_bytes = 0;
+        while self.fetching && !batch.is_empty() {
+            let mut explained =
+                findings.attempt(|| retry(|| self.fetch(&batch))).unwrap_or_default();
+            self.fetching = !explained.is_empty();
+            for (index, changed) in mem::take(&mut batch).into_iter().enumerate() {
+                match explained.remove(&index) {
+                    Some(fields) if fields.is_empty() => self.turned_out_equal(),
+                    Some(fields) => {
+                        findings.difference(Kind::Changed { key: Key(changed.source.key), fields })
+                    }
+                    None => batch.push(changed),
+                }
+            }
+        }
+        for changed in batch {
+            findings.difference(Kind::Changed { key: Key(changed.source.key), fields: Vec::new() });
+        }
+    }
+
+    /// A server leaves in the second of two ignored fields that share a name, so then this is
+    /// expected. Otherwise the documents changed after they were hashed.
+    fn turned_out_equal(&self) {
+        if self.pair.reading.rules.ignored_fields().is_empty() {
+            self.pair.findings.caveat(UNSTEADY.into());
+        }
+    }
+
+    /// The differing fields of as many of the batch as fit in memory, by their index in it.
+    fn fetch(&self, batch: &[Changed]) -> Result<HashMap<usize, Vec<FieldChange>>> {
+        let mut held = HashMap::new();
+        let mut held_bytes = 0;
+        self.each_document(Side::Source, batch, 0..batch.len(), |index, document| {
+            held_bytes += document.len();
+            held.insert(index, document.to_vec());
+            Ok(held_bytes < BATCH_BYTES)
+        })?;
+        let mut explained = HashMap::new();
+        self.each_document(Side::Target, batch, held.keys().copied(), |index, target| {
+            let documents = Sides { source: &held[&index][..], target };
+            explained.insert(index, fields::changes(documents, &self.pair.reading.rules)?);
+            Ok(true)
+        })?;
+        Ok(explained)
+    }
+
+    /// Visits one side's document for each of those indexes, while `visit` returns true.
+    fn each_document(
+        &self,
+        side: Side,
+        batch: &[Changed],
+        indexes: impl Iterator<Item = usize>,
+        mut visit: impl FnMut(usize, &[u8]) -> Result<bool>,
+    ) -> Result<()> {
+        let mut by_key = HashMap::<Value, Vec<usize>>::new();
+        let mut wanted = Vec::new();
+        for index in indexes {
+            by_key.entry(batch[index][side].key.clone()).or_default().push(index);
+            wanted.push(batch[index][side].borrowed());
+        }
+        if wanted.is_empty() {
+            return Ok(());
+        }
+        self.pair.findings.run.throttles[side].pay(wanted.len() as u64);
+        let rules = &self.pair.reading.rules;
+        let fetched = self.pair.tables[side].documents(&wanted, &mut |key, document| {
+            let Some(indexes) = by_key.get_mut(&key.owned()) else {
+                return Ok(ControlFlow::Continue(()));
+            };
+            // Of several documents under one key, only the hash tells which is meant.
+            let hash = rules.hash(document)?;
+            let meant = |index: &usize| {
+                batch[*index][side].hash == hash || fields::repeats_ignored_name(document, rules)
+            };
+            let more = match indexes.iter().position(meant) {
+                Some(position) => visit(indexes.swap_remove(position), document)?,
+                None => true,
+            };
+            Ok(if more { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+        });
+        fetched.context(side)
+    }
+}

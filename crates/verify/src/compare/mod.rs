@@ -1,0 +1,221 @@
+//! The comparison, from two catalogs to a verdict.
+
+mod catalog;
+mod explain;
+mod fields;
+mod merge;
+mod metadata;
+mod pair;
+mod plan;
+mod unit;
+mod workers;
+
+use std::collections::BTreeSet;
+use std::num::{NonZeroU64, NonZeroUsize};
+use std::sync::OnceLock;
+
+use anyhow::{Error, Result};
+use bson::RawDocumentBuf;
+use bsonhash::FieldOrder;
+
+use self::catalog::{Catalog, Match};
+use self::pair::{Findings, Pair};
+use self::workers::{Throttle, in_parallel, retry};
+use crate::endpoint::{Aspect, Content, Reading};
+use crate::namespace::Scope;
+use crate::report::{Difference, EndpointReport, NEVER_COMPARED, Remarks, Report, Verdict};
+use crate::{Endpoint, Rules, Selection, Side, Sides};
+
+/// What to compare, and how hard to work at it.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// Which collections.
+    pub selection: Selection,
+    /// Which documents, as a MongoDB query.
+    pub filter: Option<RawDocumentBuf>,
+    /// What makes two documents the same.
+    pub rules: Rules,
+    /// Parts of the definitions that do not count.
+    pub ignored_aspects: BTreeSet<Aspect>,
+    /// How closely to look at documents.
+    pub depth: Depth,
+    /// How many units are compared at once.
+    pub workers: NonZeroUsize,
+    /// The most documents to read from each side in a second.
+    pub rate_limit: Option<NonZeroU64>,
+    /// About how many documents make a unit, instead of what takes some seconds.
+    pub range_size: Option<NonZeroU64>,
+}
+
+/// How closely a run looks at documents.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Depth {
+    /// At every byte of every one.
+    Full,
+    /// At that many from each side of each collection.
+    Sample(u64),
+    /// Only at how many there are.
+    Counts,
+}
+
+/// Hears from a run's workers as it goes.
+pub trait Observer: Sync {
+    /// The run has about this many documents to read, on both sides together.
+    fn planned(&self, documents: u64);
+
+    /// It has read this many more of them.
+    fn advanced(&self, documents: u64);
+
+    /// It found a difference. An error ends the run without a verdict.
+    fn found(&self, difference: Difference) -> Result<()>;
+}
+
+/// What every worker shares.
+struct Run<'a> {
+    endpoints: Sides<&'a dyn Endpoint>,
+    settings: &'a Settings,
+    scope: Scope,
+    observer: &'a dyn Observer,
+    throttles: Sides<Throttle>,
+    /// Why the run must end without a verdict.
+    fatal: OnceLock<Error>,
+}
+
+/// Compares two endpoints. Trouble with one collection goes in the report; an error means that
+/// there is no verdict at all.
+pub fn verify(
+    endpoints: Sides<&dyn Endpoint>,
+    settings: &Settings,
+    observer: &dyn Observer,
+) -> Result<Report> {
+    let run = Run {
+        endpoints,
+        settings,
+        scope: Scope::new(&settings.selection, Sides::new(|side| endpoints[side].database()))?,
+        observer,
+        throttles: Sides::new(|_| Throttle::new(settings.rate_limit)),
+        fatal: OnceLock::new(),
+    };
+    let report = run.compare();
+    run.fatal.into_inner().map_or(report, Err)
+}
+
+impl Run<'_> {
+    fn compare(&self) -> Result<Report> {
+        let catalog = Catalog::read(self)?;
+        let mut remarks = Remarks::default();
+        let matches = catalog.matches(self, &mut remarks)?;
+        let findings: Vec<_> = matches.iter().map(|it| Findings::new(self, &it.names)).collect();
+        let pairs = self.open(&matches, &findings);
+
+        self.observer.planned(pairs.iter().map(plan::documents_to_read).sum());
+        let mut units: Vec<_> = self.each(&pairs, plan::units).into_iter().flatten().collect();
+        while !units.is_empty() {
+            units = self.each(&units, unit::compare).into_iter().flatten().collect();
+        }
+
+        Sides::at_once(|side| self.each(&pairs, |pair| pair.check_for_writes(side)));
+        self.each(&pairs, Pair::check_coverage);
+        match Catalog::read(self) {
+            Ok(now) => remarks.caveats.extend(catalog.changes(&now)),
+            Err(error) => remarks.problems.extend([format!("{error:#}")]),
+        }
+        Ok(self.report(&findings, &pairs, remarks))
+    }
+
+    /// Shares items among the workers.
+    fn each<'i, T: Sync, R: Send>(
+        &self,
+        items: &'i [T],
+        work: impl Fn(&'i T) -> R + Sync,
+    ) -> Vec<R> {
+        in_parallel(self.settings.workers, items, work)
+    }
+
+    /// Opens the collections that both sides have, and compares their definitions.
+    fn open<'f>(&'f self, matches: &[Match], findings: &'f [Findings<'f>]) -> Vec<Pair<'f>> {
+        let mut shared = Vec::new();
+        for (matched, findings) in matches.iter().zip(findings) {
+            if let Some(listings) = matched.on_both_sides(findings) {
+                let contents = Sides::new(|side| listings[side].content);
+                shared.push((listings, self.reading(contents), findings));
+            }
+        }
+        let tables = Sides::at_once(|side| {
+            let endpoint = self.endpoints[side];
+            self.each(&shared, |(listings, how, _)| retry(|| endpoint.open(listings[side], how)))
+        });
+        let tables = tables.source.into_iter().zip(tables.target);
+        let pairs = shared.into_iter().zip(tables).filter_map(|(shared, (source, target))| {
+            let (listings, reading, findings) = shared;
+            let tables = findings.attempt(|| Sides { source, target }.transpose())?;
+            Pair::new(findings, tables, reading, Sides::new(|side| listings[side].content))
+        });
+        pairs.collect()
+    }
+
+    fn reading(&self, contents: Sides<Content>) -> Reading {
+        let either = |content| contents.source == content || contents.target == content;
+        let mut rules = self.settings.rules.clone();
+        let buckets = either(Content::Buckets);
+        if buckets {
+            rules = Rules::default();
+        } else if either(Content::Measurements) {
+            rules.ignore_field_order();
+        }
+        Reading { rules, filter: self.settings.filter.clone(), buckets }
+    }
+
+    fn report(&self, findings: &[Findings], pairs: &[Pair], mut remarks: Remarks) -> Report {
+        let collections: Vec<_> = findings.iter().map(Findings::report).collect();
+        let no_documents =
+            collections.iter().flat_map(|it| it.documents).all(|it| it == Sides::default());
+        if self.settings.filter.is_some() && no_documents && !pairs.is_empty() {
+            remarks.problems.insert("the filter selected no document on either side".into());
+        }
+        remarks.caveats.extend(match self.settings.depth {
+            Depth::Full => None,
+            Depth::Sample(size) => {
+                Some(format!("sampled {size} documents of each collection, from each side"))
+            }
+            Depth::Counts => Some("documents were only counted".into()),
+        });
+        for side in Side::BOTH {
+            remarks
+                .notes
+                .extend(self.endpoints[side].notes().iter().map(|it| format!("{side}: {it}")));
+        }
+        let hashed = || pairs.iter().filter(|_| self.settings.depth != Depth::Counts);
+        let endpoints = Sides::new(|side| EndpointReport {
+            endpoint: self.endpoints[side].describe(),
+            hashed_in_client: hashed().filter_map(|it| it.tables[side].hashed_here()).collect(),
+        });
+        Report {
+            verdict: collections
+                .iter()
+                .map(|it| it.state)
+                .fold(remarks.best_verdict(), Verdict::max),
+            scope: self.describe_scope(),
+            endpoints,
+            remarks,
+            collections,
+            never_compared: NEVER_COMPARED,
+        }
+    }
+
+    fn describe_scope(&self) -> String {
+        let Settings { filter, rules, ignored_aspects, .. } = self.settings;
+        let mut text = self.scope.describe();
+        if let Some(filter) = filter {
+            text += &format!("; documents that match {}", crate::Value::of(filter.clone()));
+        }
+        let order = (rules.field_order == FieldOrder::Ignore).then(|| "field order".to_owned());
+        let fields = rules.ignored_fields().into_iter().map(|path| format!("the field {path}"));
+        let aspects = ignored_aspects.iter().map(Aspect::to_string);
+        let ignored: Vec<_> = order.into_iter().chain(fields).chain(aspects).collect();
+        if !ignored.is_empty() {
+            text += &format!("; ignoring {}", ignored.join(", "));
+        }
+        text
+    }
+}

@@ -1,0 +1,146 @@
+//! Cuts a collection into units.
+
+use std::iter;
+use std::num::NonZeroU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use anyhow::{Context, Result};
+
+use super::Depth;
+use super::pair::Pair;
+use super::workers::retry;
+use crate::endpoint::Part;
+use crate::{Side, Sides, Value};
+
+/// The most work that one read takes on.
+#[derive(Clone, Copy)]
+struct Budget {
+    documents: u64,
+    bytes: u64,
+}
+
+/// A collection within this is read whole, in the order that it is stored in. That costs a server
+/// two to eight times less than following an index.
+const WHOLE: Budget = Budget { documents: 10_000_000, bytes: 2 << 30 };
+/// What a range holds.
+const RANGE: Budget = Budget { documents: 500_000, bytes: 256 << 20 };
+/// Digesting this many ranges again costs more than streaming all their hashes.
+const FEW_RANGES: u64 = 4;
+/// Reading every document is cheaper than looking up more than one in this many.
+const LOOKUP_COST: u64 = 25;
+
+/// The unit of comparison, retry and throttling.
+pub struct Unit<'a> {
+    pub pair: &'a Pair<'a>,
+    pub part: Part,
+    pub step: Step,
+}
+
+/// What to do with a unit.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Step {
+    /// Compare its counts, and no more.
+    Count,
+    /// Pick a sample, and compare the entries of that.
+    Sample(u64),
+    /// Compare its digests, and go on to its entries if they differ.
+    Digest,
+    /// The same, for a range of a unit that differed.
+    DigestAgain,
+    /// Go straight to its entries.
+    Entries,
+}
+
+fn most_documents(pair: &Pair) -> u64 {
+    pair.facts().source.documents.max(pair.facts().target.documents)
+}
+
+fn sample_size(pair: &Pair) -> Option<u64> {
+    let Depth::Sample(size) = pair.findings.run.settings.depth else { return None };
+    let facts = pair.facts();
+    let possible = facts.source.looked_up_by == facts.target.looked_up_by && !pair.reading.buckets;
+    (possible && size * LOOKUP_COST < most_documents(pair)).then_some(size)
+}
+
+/// For the progress bar.
+pub fn documents_to_read(pair: &Pair) -> u64 {
+    let all = pair.facts().source.documents + pair.facts().target.documents;
+    sample_size(pair).map_or(all, |size| 4 * size)
+}
+
+/// How many reads of that budget the larger side takes.
+fn reads(pair: &Pair, budget: Budget) -> u64 {
+    let settings = pair.findings.run.settings;
+    let chosen = settings.range_size.map_or(budget.documents, NonZeroU64::get);
+    // All the workers together then read about a second's allowance before they first wait.
+    let allowed =
+        settings.rate_limit.map_or(u64::MAX, |it| it.get().div_ceil(settings.workers.get() as u64));
+    let bytes = pair.facts().source.bytes.max(pair.facts().target.bytes);
+    most_documents(pair).div_ceil(chosen.min(allowed)).max(bytes.div_ceil(budget.bytes))
+}
+
+pub fn units<'a>(pair: &'a Pair<'a>) -> Vec<Unit<'a>> {
+    let whole = |step| vec![Unit { pair, part: Part::WHOLE, step }];
+    let settings = pair.findings.run.settings;
+    if settings.depth == Depth::Counts {
+        return whole(Step::Count);
+    }
+    if let Some(size) = sample_size(pair) {
+        return whole(Step::Sample(size));
+    }
+    // A digest does not see the order of documents.
+    if keeps_order(pair) {
+        return whole(Step::Entries);
+    }
+    if reads(pair, WHOLE) <= 1 {
+        return whole(Step::Digest);
+    }
+    match pair.findings.attempt(|| ranges(pair, Step::Digest)) {
+        Some(Some(ranges)) => ranges,
+        // Nothing can slow a digest down while a server computes it.
+        Some(None) if settings.rate_limit.is_some() && !pair.reading.buckets => {
+            whole(Step::Entries)
+        }
+        Some(None) => whole(Step::Digest),
+        None => Vec::new(),
+    }
+}
+
+pub fn keeps_order(pair: &Pair) -> bool {
+    pair.facts().source.keeps_order && pair.facts().target.keeps_order
+}
+
+/// The ranges of a unit whose digests differ, if it is worth finding which of them do.
+pub fn narrow<'a>(unit: &Unit<'a>) -> Result<Option<Vec<Unit<'a>>>> {
+    let worthwhile = unit.part == Part::WHOLE
+        && reads(unit.pair, WHOLE) <= 1
+        && reads(unit.pair, RANGE) > FEW_RANGES;
+    if worthwhile { ranges(unit.pair, Step::DigestAgain) } else { Ok(None) }
+}
+
+/// Ranges that cover every key once on both sides, if there can be more than one.
+fn ranges<'a>(pair: &'a Pair<'a>, step: Step) -> Result<Option<Vec<Unit<'a>>>> {
+    let bounds = bounds(pair)?;
+    if bounds.is_empty() {
+        return Ok(None);
+    }
+    pair.was_split.store(true, Relaxed);
+    let bounds = || bounds.iter().cloned().map(Some);
+    let ranges = iter::once(None).chain(bounds()).zip(bounds().chain([None]));
+    Ok(Some(ranges.map(|(from, to)| Unit { pair, part: Part::Range(from, to), step }).collect()))
+}
+
+fn bounds(pair: &Pair) -> Result<Vec<Value>> {
+    let Sides { source, target } = pair.facts();
+    let (Some(source_order), Some(target_order)) = (&source.key_order, &target.key_order) else {
+        return Ok(Vec::new());
+    };
+    if source.looked_up_by != target.looked_up_by {
+        return Ok(Vec::new());
+    }
+    let larger = if target.documents > source.documents { Side::Target } else { Side::Source };
+    let mut bounds = retry(|| pair.tables[larger].split(reads(pair, RANGE))).context(larger)?;
+    // Under two collations, one text can fall on either side of another. All text then shares a range.
+    bounds.retain(|bound| source_order == target_order || !bound.may_hold_text());
+    Ok(bounds)
+}

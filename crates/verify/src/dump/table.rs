@@ -1,0 +1,135 @@
+//! A dumped collection, which can only be read from its start.
+
+use std::collections::BinaryHeap;
+use std::hash::{BuildHasher, RandomState};
+use std::ops::ControlFlow;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use anyhow::{Result, bail, ensure};
+
+use crate::endpoint::{Digest, DocumentSink, Entry, EntrySink, Facts, Part, Reading, Table};
+use crate::{Rules, Value, raw};
+
+/// Visits a document, given its position.
+pub type Visit<'a> = dyn FnMut(u64, &[u8]) -> Result<ControlFlow<()>> + 'a;
+
+/// Where a collection's documents are.
+pub trait Storage: Send + Sync {
+    /// Visits each document in order, with its structure checked.
+    fn scan(&self, visit: &mut Visit) -> Result<()>;
+
+    /// Whether one more scan may be spent on naming fields.
+    fn may_scan_again(&self) -> bool;
+
+    fn digest(&self, rules: &Rules, read: &dyn Fn(u64)) -> Result<Digest> {
+        Digest::of(read, |add| {
+            self.scan(&mut |_, document| {
+                rules.term(document).map(&mut *add).map(ControlFlow::Continue)
+            })
+        })
+    }
+
+    fn entries(&self, rules: &Rules, sink: &mut EntrySink) -> Result<()> {
+        self.scan(&mut |position, document| {
+            sink(entry(document, position, rules)?).map(ControlFlow::Continue)
+        })
+    }
+}
+
+pub fn entry<'a>(document: &'a [u8], position: u64, rules: &Rules) -> Result<Entry<&'a [u8]>> {
+    Ok(Entry { key: key(document)?, hash: rules.hash(document)?, locator: position })
+}
+
+fn key(document: &[u8]) -> Result<Value<&[u8]>> {
+    Ok(raw::field(document, "_id")?.unwrap_or(Value::NULL))
+}
+
+/// Limits the scans that fetch documents, so that many differences cannot make a run quadratic.
+#[derive(Default)]
+pub struct Rescans(AtomicU64);
+
+impl Rescans {
+    const MOST: u64 = 10;
+
+    pub fn take_one(&self) -> bool {
+        self.0.fetch_add(1, Relaxed) < Self::MOST
+    }
+}
+
+pub struct Dumped<S> {
+    storage: S,
+    rules: Rules,
+    facts: Facts,
+}
+
+impl<S> Dumped<S> {
+    pub fn new(storage: S, reading: &Reading, facts: Facts) -> Result<Self> {
+        ensure!(
+            reading.filter.is_none(),
+            "a filter needs a server to apply it, and this is a dump"
+        );
+        Ok(Self { storage, rules: reading.rules.clone(), facts })
+    }
+}
+
+impl<S: Storage> Table for Dumped<S> {
+    fn facts(&self) -> &Facts {
+        &self.facts
+    }
+
+    fn count(&self) -> Result<u64> {
+        Ok(self.digest(&Part::WHOLE, &|_| ())?.count)
+    }
+
+    /// Keeps the keys that a randomly seeded hash puts first.
+    fn sample(&self, size: u64) -> Result<Vec<Value>> {
+        let (random, mut kept) = (RandomState::new(), BinaryHeap::<(u64, Value)>::new());
+        self.entries(&Part::WHOLE, &mut |entry| {
+            let rank = random.hash_one(entry.key);
+            if (kept.len() as u64) < size {
+                kept.push((rank, entry.key.owned()));
+            } else if let Some(mut last) = kept.peek_mut().filter(|last| rank < last.0) {
+                *last = (rank, entry.key.owned());
+            }
+            Ok(())
+        })?;
+        Ok(kept.into_iter().map(|(_, key)| key).collect())
+    }
+
+    fn digest(&self, part: &Part, read: &dyn Fn(u64)) -> Result<Digest> {
+        ensure!(*part == Part::WHOLE, "a dump can only be digested whole");
+        self.storage.digest(&self.rules, read)
+    }
+
+    fn entries(&self, part: &Part, sink: &mut EntrySink) -> Result<()> {
+        match part {
+            Part::Range(None, None) => self.storage.entries(&self.rules, sink),
+            Part::Range(..) => bail!("a dump cannot be read in ranges"),
+            Part::Points(points) => self.storage.entries(&self.rules, &mut |entry| {
+                if entry.key.is_among(points) { sink(entry) } else { Ok(()) }
+            }),
+        }
+    }
+
+    fn documents(&self, wanted: &[Entry<&[u8]>], sink: &mut DocumentSink) -> Result<()> {
+        if !self.storage.may_scan_again() {
+            return Ok(());
+        }
+        let mut positions: Vec<_> = wanted.iter().map(|entry| entry.locator).collect();
+        positions.sort_unstable_by(|a, b| b.cmp(a));
+        self.storage.scan(&mut |position, document| {
+            let enough = positions.pop_if(|next| *next == position).is_some()
+                && sink(key(document)?, document)?.is_break();
+            Ok(if enough || positions.is_empty() {
+                ControlFlow::Break(())
+            } else {
+                ControlFlow::Continue(())
+            })
+        })
+    }
+
+    fn hashed_here(&self) -> Option<String> {
+        Some("it is a dump".into())
+    }
+}

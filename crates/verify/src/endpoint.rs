@@ -1,0 +1,271 @@
+//! What the comparison asks of a store.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::ops::ControlFlow;
+
+use anyhow::Result;
+use bson::RawDocumentBuf;
+
+use crate::{Namespace, Rules, Value};
+
+/// Documents that are read between two reports of progress.
+pub(crate) const PACE: u64 = 100;
+
+/// A store of collections: one side of a comparison. It is only ever read.
+pub trait Endpoint: Send + Sync {
+    /// What reports call it. Never holds credentials.
+    fn describe(&self) -> String;
+
+    /// The one database that its address limits the run to.
+    fn database(&self) -> Option<&str>;
+
+    /// Every database that can hold users' data. An error if some might be hidden.
+    fn databases(&self) -> Result<Vec<String>>;
+
+    /// The users' collections in a database, which need not exist.
+    fn list(&self, database: &str) -> Result<Vec<Listing>>;
+
+    /// Prepares to read a collection that [`Self::list`] gave.
+    fn open(&self, listing: &Listing, reading: &Reading) -> Result<Box<dyn Table + '_>>;
+
+    /// What a reader of the verdict should know about this side.
+    fn notes(&self) -> Vec<String> {
+        Vec::new()
+    }
+}
+
+/// A collection in a store's catalog.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Listing {
+    /// Its name.
+    pub namespace: Namespace,
+    /// What it holds.
+    pub content: Content,
+    /// The store's own record of it, which changes if it is altered or replaced.
+    pub record: Vec<u8>,
+}
+
+/// What a collection holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Content {
+    /// Documents, kept byte for byte.
+    Documents,
+    /// Documents whose field order the store does not keep.
+    Measurements,
+    /// Measurements that can only be read in the bundles that they were stored in.
+    Buckets,
+    /// Nothing of its own, like a view.
+    Nothing,
+}
+
+/// How both sides read a collection.
+#[derive(Clone, Debug, Default)]
+pub struct Reading {
+    /// What makes two documents the same.
+    pub rules: Rules,
+    /// A MongoDB query that selects the documents to compare.
+    pub filter: Option<RawDocumentBuf>,
+    /// Read measurements as buckets, because one side has nothing else.
+    pub buckets: bool,
+}
+
+/// An open collection. Any method can fail with [`Transient`], and is then called again.
+pub trait Table: Send + Sync {
+    /// What was learned on opening it.
+    fn facts(&self) -> &Facts;
+
+    /// The exact number of selected documents.
+    fn count(&self) -> Result<u64>;
+
+    /// Ascending bounds that cut it into about that many ranges, or none if it has no [`KeyOrder`].
+    fn split(&self, _ranges: u64) -> Result<Vec<Value>> {
+        Ok(Vec::new())
+    }
+
+    /// That many values at random, for [`Part::Points`].
+    fn sample(&self, size: u64) -> Result<Vec<Value>>;
+
+    /// Digests a part, and tells `read` of the documents as it goes.
+    fn digest(&self, part: &Part, read: &dyn Fn(u64)) -> Result<Digest>;
+
+    /// Streams the key and hash of each document in a part, in any order.
+    fn entries(&self, part: &Part, sink: &mut EntrySink) -> Result<()>;
+
+    /// Fetches the documents behind some of its entries, with their keys. It may give others too,
+    /// and none at all once that has cost too much.
+    fn documents(&self, wanted: &[Entry<&[u8]>], sink: &mut DocumentSink) -> Result<()>;
+
+    /// Why documents were hashed in this process, if any were.
+    fn hashed_here(&self) -> Option<String>;
+
+    /// Whether it was written to since it was opened, as far as the store can tell.
+    fn was_written(&self) -> Result<bool> {
+        Ok(false)
+    }
+}
+
+/// Receives entries.
+pub type EntrySink<'a> = dyn FnMut(Entry<&[u8]>) -> Result<()> + 'a;
+
+/// Receives keys and their documents, until it has enough.
+pub type DocumentSink<'a> = dyn FnMut(Value<&[u8]>, &[u8]) -> Result<ControlFlow<()>> + 'a;
+
+/// What a table knows about itself.
+#[derive(Clone, Debug, Default)]
+pub struct Facts {
+    /// About how many documents it has, whatever the filter.
+    pub documents: u64,
+    /// Whether the store keeps that number as the count of just the selected documents.
+    pub counted: bool,
+    /// About how many bytes they take.
+    pub bytes: u64,
+    /// How it orders ranges, if it can read one without reading the rest.
+    pub key_order: Option<KeyOrder>,
+    /// The field that points and bounds are values of, if that is not the key.
+    pub looked_up_by: Option<String>,
+    /// Whether the order of its documents counts. Locators then rise in that order.
+    pub keeps_order: bool,
+    /// Its definition.
+    pub metadata: Metadata,
+    /// Where it is stored.
+    pub identity: Identity,
+}
+
+/// Two tables put a key in the same range if their orders are equal.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KeyOrder {
+    /// How text sorts, if not by its bytes.
+    pub collation: Option<Value>,
+}
+
+/// A collection's definition, in a form that is equal when the meaning is.
+#[derive(Clone, Debug, Default)]
+pub struct Metadata {
+    /// Each aspect that the store has, or why it could not be read.
+    pub aspects: BTreeMap<Aspect, Result<Properties, String>>,
+    /// The collection that a view reads.
+    pub view_on: Option<Namespace>,
+    /// The index that the shard key needs, and that an unsharded copy can do without.
+    pub shard_key_index: Option<String>,
+}
+
+/// Values by name.
+pub type Properties = BTreeMap<String, Value>;
+
+/// A part of a collection's definition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Aspect {
+    /// Its options, among them its validator, its collation and a view's pipeline.
+    Options,
+    /// Its indexes.
+    Indexes,
+    /// Its shard key.
+    ShardKey,
+}
+
+impl fmt::Display for Aspect {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Options => "options",
+            Self::Indexes => "indexes",
+            Self::ShardKey => "shard keys",
+        })
+    }
+}
+
+/// Tells a collection from its copies, so that it is never compared with itself.
+#[derive(Clone, Debug, Default)]
+pub struct Identity {
+    /// A name for each place that holds some of it.
+    pub places: Vec<String>,
+    /// The process that serves it, which tells apart clones of one machine.
+    pub process: Option<String>,
+}
+
+impl Identity {
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        let clones = matches!((&self.process, &other.process), (Some(a), Some(b)) if a != b);
+        !clones && self.places.iter().any(|place| other.places.contains(place))
+    }
+}
+
+/// Some of a collection's documents.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Part {
+    /// Those from a bound up to, but without, another. A missing bound is no limit.
+    Range(Option<Value>, Option<Value>),
+    /// Those at exactly these values, which are sorted and distinct.
+    Points(Vec<Value>),
+}
+
+impl Part {
+    /// All of them.
+    pub const WHOLE: Self = Self::Range(None, None);
+
+    /// Those at these values, which can come in any order.
+    pub fn points(values: impl IntoIterator<Item = Value>) -> Self {
+        Self::Points(BTreeSet::from_iter(values).into_iter().collect())
+    }
+}
+
+/// Stands for a multiset of documents, whatever their order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Digest {
+    /// How many there are.
+    pub count: u64,
+    /// The sum of their [`Rules::term`]s.
+    pub sum: u128,
+}
+
+impl Digest {
+    /// Adds up the terms that `scan` gives, and tells `read` of them as they come.
+    pub fn of(
+        read: &dyn Fn(u64),
+        scan: impl FnOnce(&mut dyn FnMut(u64)) -> Result<()>,
+    ) -> Result<Self> {
+        let mut digest = Self::default();
+        scan(&mut |term| {
+            digest.add(term);
+            if digest.count % PACE == 0 {
+                read(PACE);
+            }
+        })?;
+        read(digest.count % PACE);
+        Ok(digest)
+    }
+
+    /// Adds one document.
+    pub fn add(&mut self, term: u64) {
+        self.count += 1;
+        self.sum += u128::from(term);
+    }
+}
+
+/// Stands for one document.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Entry<B = Vec<u8>> {
+    /// Its key.
+    pub key: Value<B>,
+    /// Its [`Rules::hash`].
+    pub hash: u64,
+    /// Helps its own table to find it again.
+    pub locator: u64,
+}
+
+impl<B: AsRef<[u8]>> Entry<B> {
+    /// Borrows the key.
+    pub fn borrowed(&self) -> Entry<&[u8]> {
+        Entry { key: self.key.borrowed(), hash: self.hash, locator: self.locator }
+    }
+
+    /// Copies the key.
+    pub fn owned(&self) -> Entry {
+        Entry { key: self.key.owned(), hash: self.hash, locator: self.locator }
+    }
+}
+
+/// A failure that trying again may cure.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Transient(pub String);

@@ -1,0 +1,243 @@
+//! A connection to a deployment, on which only reads are run.
+
+use std::ops::ControlFlow;
+use std::sync::{LazyLock, OnceLock};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Error, Result, anyhow};
+use bson::{Document, RawDocumentBuf, Timestamp, doc};
+use bsonhash::elements;
+use futures_util::StreamExt;
+use mongodb::Client;
+use mongodb::options::{ClientOptions, ReadPreference, SelectionCriteria, ServerAddress};
+use parking_lot::Mutex;
+use tokio::runtime::{Builder, Runtime};
+use tokio::sync::Semaphore;
+
+use super::failure::{self, Class, Refused};
+use super::{MongoSettings, ReadFrom, uri};
+use crate::endpoint::Transient;
+use crate::raw;
+
+/// Workers poll their own queries. This thread only watches sockets and servers.
+static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+    Builder::new_multi_thread().worker_threads(1).enable_all().build().expect("a thread starts")
+});
+
+/// How long a deployment can be without a member to read from, before the run gives up on it.
+pub const LONGEST_OUTAGE: Duration = Duration::from_secs(20);
+
+pub struct Connection {
+    primary: Client,
+    /// Reaches the members that documents are read from.
+    reader: Client,
+    preference: ReadPreference,
+    /// Whether documents can come from a member other than a primary.
+    pub reads_secondaries: bool,
+    /// The hosts that the URI names.
+    pub hosts: String,
+    /// The database that the URI names.
+    pub database: Option<String>,
+    /// The primary's or router's description of itself.
+    pub hello: Document,
+    /// Bounds the batches of whole documents in memory, since each can reach 16 MB.
+    large_batches: Semaphore,
+    unavailable_since: Mutex<Option<Instant>>,
+    gave_up: OnceLock<String>,
+}
+
+/// A command that returns a cursor.
+pub struct Query<'a> {
+    pub database: &'a str,
+    pub command: RawDocumentBuf,
+    /// Whether it goes to the primary, whatever the read preference.
+    pub on_primary: bool,
+    /// Documents in each batch after the first.
+    pub batch_size: u32,
+    /// Whether it returns users' documents whole.
+    pub is_large: bool,
+}
+
+impl<'a> Query<'a> {
+    pub fn on_primary(database: &'a str, command: RawDocumentBuf) -> Self {
+        Self { database, command, on_primary: true, batch_size: 20_000, is_large: false }
+    }
+}
+
+impl Connection {
+    /// Connects and authenticates, so that a wrong address or password is known at once.
+    pub fn open(uri: &str, settings: &MongoSettings) -> Result<Self> {
+        RUNTIME.block_on(async {
+            let mut options = uri::parse(uri).await?;
+            let preference = preference(&options, settings.read_from);
+            let hosts: Vec<_> = options.hosts.iter().map(ServerAddress::to_string).collect();
+            // Every worker can be waiting for a query at once.
+            options.max_pool_size.get_or_insert(settings.workers.get() as u32 + 1);
+            let (reader, mut hello) = greet(options.clone()).await?;
+            let mut primary = reader.clone();
+            let is_secondary = hello.get_bool("secondary").unwrap_or(false);
+            if is_secondary {
+                let why =
+                    "this member is a secondary, and only its primary can say how far it lags";
+                options.hosts = vec![
+                    hello
+                        .get_str("primary")
+                        .ok()
+                        .context("its set has no primary")
+                        .context(why)?
+                        .parse()?,
+                ];
+                (primary, hello) = greet(options.clone()).await.context(why)?;
+            } else if preference != ReadPreference::Primary {
+                let admin = reader.database("admin");
+                let ping = admin
+                    .run_command(doc! { "ping": 1 })
+                    .selection_criteria(preference.clone().into());
+                ping.await.map_err(plain).context("no member suits the read preference")?;
+            }
+            Ok(Self {
+                primary,
+                reader,
+                reads_secondaries: is_secondary || preference != ReadPreference::Primary,
+                preference,
+                hosts: hosts.join(","),
+                database: options.default_database,
+                hello,
+                large_batches: Semaphore::new(settings.workers.get().div_ceil(2).max(2)),
+                unavailable_since: Mutex::new(None),
+                gave_up: OnceLock::new(),
+            })
+        })
+    }
+
+    pub fn is_router(&self) -> bool {
+        self.hello.get_str("msg").is_ok_and(|it| it == "isdbgrid")
+    }
+
+    /// Runs a command on the primary's `admin` database.
+    pub fn admin_command(&self, command: Document) -> Result<Document> {
+        let admin = self.primary.database("admin");
+        RUNTIME.block_on(self.watched(admin.run_command(command).into_future()))
+    }
+
+    /// Visits each result as it is stored, and gives the time of the data that was read.
+    pub fn query(
+        &self,
+        query: Query,
+        mut visit: impl FnMut(&[u8]) -> Result<ControlFlow<()>>,
+    ) -> Result<Option<Timestamp>> {
+        let (client, preference) = match query.on_primary {
+            true => (&self.primary, ReadPreference::Primary),
+            false => (&self.reader, self.preference.clone()),
+        };
+        let room = || async {
+            if query.is_large { self.large_batches.acquire().await.ok() } else { None }
+        };
+        RUNTIME.block_on(async {
+            let database = client.database(query.database);
+            let command = database.run_raw_cursor_command(query.command.clone());
+            let command =
+                command.selection_criteria(preference.into()).batch_size(query.batch_size);
+            let mut permit = room().await;
+            let mut cursor = self.watched(command.batch()).await?;
+            let mut time = None;
+            while let Some(batch) = self.watched(async { cursor.next().await.transpose() }).await? {
+                let reply = batch.as_raw_document();
+                time = time.or_else(|| reply.get_timestamp("operationTime").ok());
+                for result in elements(batch.doc_slices().map_err(plain)?.as_bytes())? {
+                    if visit(result?.value)?.is_break() {
+                        return Ok(time);
+                    }
+                }
+                drop((batch, permit));
+                permit = room().await;
+            }
+            Ok(time)
+        })
+    }
+
+    /// The results of a query that has few, and the time of the data that was read.
+    pub fn collect(&self, query: Query) -> Result<(Vec<Vec<u8>>, Option<Timestamp>)> {
+        let mut results = Vec::new();
+        let time = self.query(query, |result| {
+            results.push(result.to_vec());
+            Ok(ControlFlow::Continue(()))
+        })?;
+        Ok((results, time))
+    }
+
+    /// Marks an operation's failure as worth another try or not. Once the deployment has been away
+    /// for too long, every operation fails at once, or each collection would wait for it in turn.
+    async fn watched<T>(
+        &self,
+        operation: impl Future<Output = mongodb::error::Result<T>>,
+    ) -> Result<T> {
+        if let Some(why) = self.gave_up.get() {
+            return Err(anyhow!("{why}"));
+        }
+        let started = Instant::now();
+        let outcome = operation.await;
+        let mut unavailable_since = self.unavailable_since.lock();
+        let error = match outcome {
+            Ok(value) => {
+                *unavailable_since = None;
+                return Ok(value);
+            }
+            Err(error) => error,
+        };
+        let message = failure::describe(&error);
+        Err(match failure::classify(&error) {
+            Class::Unavailable
+                if unavailable_since.get_or_insert(started).elapsed() >= LONGEST_OUTAGE
+                    || started.elapsed() >= LONGEST_OUTAGE =>
+            {
+                let seconds = LONGEST_OUTAGE.as_secs();
+                let why =
+                    || format!("no member was reachable and up to date for {seconds} s: {message}");
+                anyhow!("{}", self.gave_up.get_or_init(why))
+            }
+            Class::Unavailable | Class::Passing => Transient(message).into(),
+            Class::Refused(code) => Refused { code, message }.into(),
+            Class::Lasting => anyhow!(message),
+        })
+    }
+}
+
+/// A number in a reply, which servers send as an int, a long or a double.
+pub fn number(reply: &[u8], name: &str) -> Result<Option<u64>> {
+    Ok(raw::field(reply, name)?.and_then(|it| it.number()).map(|it| it as u64))
+}
+
+fn plain(error: mongodb::error::Error) -> Error {
+    anyhow!(failure::describe(&error))
+}
+
+async fn greet(options: ClientOptions) -> Result<(Client, Document)> {
+    let client = Client::with_options(options).map_err(plain)?;
+    let hello =
+        client.database("admin").run_command(doc! { "isMaster": 1 }).await.map_err(plain)?;
+    Ok((client, hello))
+}
+
+/// The chosen mode, with the URI's tags and staleness limit.
+fn preference(options: &ClientOptions, chosen: Option<ReadFrom>) -> ReadPreference {
+    let in_uri = match &options.selection_criteria {
+        Some(SelectionCriteria::ReadPreference(preference)) => preference.clone(),
+        _ => ReadPreference::Primary,
+    };
+    let options = match &in_uri {
+        ReadPreference::PrimaryPreferred { options }
+        | ReadPreference::Secondary { options }
+        | ReadPreference::SecondaryPreferred { options }
+        | ReadPreference::Nearest { options } => options.clone(),
+        _ => None,
+    };
+    match chosen {
+        None => in_uri,
+        Some(ReadFrom::Primary) => ReadPreference::Primary,
+        Some(ReadFrom::PrimaryPreferred) => ReadPreference::PrimaryPreferred { options },
+        Some(ReadFrom::Secondary) => ReadPreference::Secondary { options },
+        Some(ReadFrom::SecondaryPreferred) => ReadPreference::SecondaryPreferred { options },
+        Some(ReadFrom::Nearest) => ReadPreference::Nearest { options },
+    }
+}

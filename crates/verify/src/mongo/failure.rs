@@ -1,0 +1,102 @@
+//! What the driver's errors mean, in few words.
+
+use mongodb::error::{Error, ErrorKind};
+
+const UNAUTHORIZED: i32 = 13;
+const NAMESPACE_NOT_FOUND: i32 = 26;
+
+/// A server ran a command and refused it, and would refuse it again.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Refused {
+    pub code: i32,
+    pub message: String,
+}
+
+impl Refused {
+    /// Whether the server does not know an expression: 4.2's code, then those of later versions.
+    pub fn is_unknown_operator(&self) -> bool {
+        matches!(self.code, 168 | 15999 | 31325)
+    }
+
+    /// Whether any other query on that collection would be refused too.
+    pub fn is_about_access(&self) -> bool {
+        matches!(self.code, UNAUTHORIZED | NAMESPACE_NOT_FOUND)
+    }
+}
+
+/// What to do about an error.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Class {
+    /// Try again.
+    Passing,
+    /// Try again, unless it has gone on for a while: no member can serve the read.
+    Unavailable,
+    /// The server refused with this code.
+    Refused(i32),
+    /// Give up.
+    Lasting,
+}
+
+pub fn classify(error: &Error) -> Class {
+    match &*error.kind {
+        ErrorKind::ServerSelection { .. } => Class::Unavailable,
+        ErrorKind::Io(_) | ErrorKind::ConnectionPoolCleared { .. } => Class::Passing,
+        ErrorKind::Command(command) => match command.code {
+            // A secondary did not catch up in time, or a shard has no suitable member.
+            50 | 133 => Class::Unavailable,
+            // A host is unreachable or shutting down, or an election is under way.
+            6 | 7 | 89 | 91 | 134 | 189 | 262 | 9001 | 10107 | 11600 | 11602 | 13435 | 13436 => {
+                Class::Passing
+            }
+            // A cursor, plan, session or operation was killed.
+            43 | 136 | 175 | 237 | 11601 => Class::Passing,
+            // Chunks moved, the server is overloaded, or `$sample` kept meeting one document.
+            63 | 150 | 13388 | 462 | 28799 => Class::Passing,
+            code => Class::Refused(code),
+        },
+        _ => Class::Lasting,
+    }
+}
+
+/// The driver's own texts include whole commands, replies and topologies.
+pub fn describe(error: &Error) -> String {
+    match &*error.kind {
+        ErrorKind::Command(command) if command.code == UNAUTHORIZED => {
+            let (what, echo) = command
+                .message
+                .split_once(" to execute command { ")
+                .unwrap_or((&command.message, ""));
+            match echo.split_once(':') {
+                Some((name, _)) => format!("missing privilege: {what} to run {name}"),
+                None => format!("missing privilege: {what}"),
+            }
+        }
+        ErrorKind::Command(command) => format!("{} (error {})", command.message, command.code),
+        ErrorKind::Authentication { message, .. } => {
+            format!(
+                "authentication failed; check the user, the password and authSource ({message})"
+            )
+        }
+        ErrorKind::ServerSelection { message, .. } => describe_topology(message),
+        other => other.to_string(),
+    }
+}
+
+fn describe_topology(message: &str) -> String {
+    let servers = message.split("{ Address: ").skip(1).map(|server| {
+        let between = |start, end| server.split_once(start)?.1.split(end).next();
+        let state = between("Error: Kind: ", ", labels").or_else(|| between("Type: ", ","));
+        let address = server.split(',').next().unwrap_or_default();
+        format!(
+            "{address}: {}",
+            state.filter(|it| !it.starts_with("Unknown")).unwrap_or("no answer")
+        )
+    });
+    let servers = servers.collect::<Vec<_>>().join("; ");
+    if servers.is_empty() {
+        "cannot reach a suitable server; check the URI's replicaSet".into()
+    } else {
+        format!("cannot reach a suitable server ({servers})")
+    }
+}

@@ -1,0 +1,167 @@
+//! A MongoDB deployment as an endpoint.
+
+mod connection;
+mod failure;
+mod open;
+mod operator;
+mod ranges;
+mod table;
+mod uri;
+
+use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
+use std::sync::OnceLock;
+
+use anyhow::{Context, Result};
+use bson::{doc, rawdoc};
+use parking_lot::Mutex;
+
+use self::connection::{Connection, Query};
+use crate::definition::{self, BUCKETS_PREFIX, is_user_collection, is_user_database};
+use crate::endpoint::{Content, Listing, Reading, Table};
+use crate::{Endpoint, Namespace, Value, raw};
+
+/// How to read MongoDB deployments.
+#[derive(Clone, Debug)]
+pub struct MongoSettings {
+    /// The members to read documents from, instead of those that the URI asks for.
+    pub read_from: Option<ReadFrom>,
+    /// How many workers will read at once.
+    pub workers: NonZeroUsize,
+    /// Hash in the client even where a server could.
+    pub client_hashing: bool,
+    /// Let a 4.2 server hash, although it cannot show that an array has odd keys.
+    pub accept_renumbered_arrays: bool,
+}
+
+/// A read preference's mode.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ReadFrom {
+    /// The primary.
+    Primary,
+    /// The primary, or else a secondary.
+    PrimaryPreferred,
+    /// A secondary.
+    Secondary,
+    /// A secondary, or else the primary.
+    SecondaryPreferred,
+    /// The member that answers soonest.
+    Nearest,
+}
+
+const WIRE_VERSION_4_4: i32 = 9;
+
+pub struct Deployment {
+    connection: Connection,
+    /// Why no collection is hashed in the server.
+    hashed_here: OnceLock<String>,
+    /// Every sharded collection's key, once it has been read.
+    shard_keys: Mutex<Option<BTreeMap<String, Value>>>,
+}
+
+impl Deployment {
+    pub fn connect(uri: &str, settings: &MongoSettings) -> Result<Self> {
+        let connection = Connection::open(uri, settings)?;
+        let hashed_here = OnceLock::new();
+        // Routers are upgraded after their shards, and primaries after their secondaries.
+        let is_4_2 = connection.hello.get_i32("maxWireVersion")? < WIRE_VERSION_4_4;
+        if settings.client_hashing {
+            hashed_here.get_or_init(|| "that was asked for".into());
+        } else if is_4_2 && !settings.accept_renumbered_arrays {
+            hashed_here.get_or_init(|| {
+                "MongoDB 4.2 renumbers array keys before an operator sees them".into()
+            });
+        }
+        Ok(Self { connection, hashed_here, shard_keys: Mutex::new(None) })
+    }
+
+    /// A collection's shard key and whether it is unique, if it is sharded.
+    fn shard_key(&self, namespace: &Namespace) -> Result<Option<Value>> {
+        let mut shard_keys = self.shard_keys.lock();
+        let shard_keys = match &mut *shard_keys {
+            Some(read) => read,
+            unread => unread.insert(
+                self.read_shard_keys().context("grant the read role on the config database")?,
+            ),
+        };
+        let buckets = format!("{}.{BUCKETS_PREFIX}{}", namespace.database, namespace.collection);
+        Ok(shard_keys.get(&namespace.to_string()).or(shard_keys.get(&buckets)).cloned())
+    }
+
+    fn read_shard_keys(&self) -> Result<BTreeMap<String, Value>> {
+        let command = rawdoc! {
+            "find": "collections",
+            "filter": { "dropped": { "$ne": true }, "unsplittable": { "$ne": true } },
+            "projection": { "key": 1, "unique": 1 },
+        };
+        let (entries, _) = self.connection.collect(Query::on_primary("config", command))?;
+        let keys = entries.iter().map(|entry| {
+            let mut fields = definition::normalize(entry)?;
+            let name =
+                fields.remove("_id").and_then(|it| it.text()).context("an entry has no name")?;
+            Ok((name, raw::object(fields)))
+        });
+        keys.collect()
+    }
+}
+
+impl Endpoint for Deployment {
+    fn describe(&self) -> String {
+        let kind = match self.connection.hello.get_str("setName") {
+            Ok(name) => format!("replica set {name}"),
+            Err(_) if self.connection.is_router() => "sharded cluster".into(),
+            Err(_) => "standalone".into(),
+        };
+        format!("{} ({kind})", self.connection.hosts)
+    }
+
+    fn database(&self) -> Option<&str> {
+        self.connection.database.as_deref().filter(|name| !matches!(*name, "admin" | "$external"))
+    }
+
+    fn databases(&self) -> Result<Vec<String>> {
+        // By default a server leaves out, in silence, the databases that the user cannot read.
+        let command = doc! { "listDatabases": 1, "nameOnly": true, "authorizedDatabases": false };
+        let reply = self.connection.admin_command(command).context(
+            "cannot list every database; grant the readAnyDatabase role, or name the databases with --include",
+        )?;
+        let entries = reply.get_array("databases")?.iter();
+        let names = entries.map(|it| {
+            Ok(it.as_document().context("a reply is malformed")?.get_str("name")?.to_owned())
+        });
+        let mut names = names.collect::<Result<Vec<_>>>()?;
+        names.retain(|name| is_user_database(name));
+        Ok(names)
+    }
+
+    fn list(&self, database: &str) -> Result<Vec<Listing>> {
+        let (entries, _) = self
+            .connection
+            .collect(Query::on_primary(database, rawdoc! { "listCollections": 1 }))?;
+        let mut by_name = BTreeMap::new();
+        for entry in &entries {
+            let name = raw::field(entry, "name")?.and_then(|it| it.text());
+            by_name.insert(name.context("a collection has no name")?, entry);
+        }
+        let listing = |(name, entry): (&String, &&Vec<u8>)| {
+            let content = match raw::field(entry, "type")?.and_then(|it| it.text()).as_deref() {
+                Some("view") => Content::Nothing,
+                Some("timeseries") => Content::Measurements,
+                _ => Content::Documents,
+            };
+            // A time series is a view of its buckets, and they have the UUID.
+            let stored = by_name.get(&format!("{BUCKETS_PREFIX}{name}")).unwrap_or(entry);
+            let info = raw::field(stored, "info")?;
+            let uuid = info.map(|info| raw::field(info.bytes, "uuid")).transpose()?.flatten();
+            let fields = [("options", raw::field(entry, "options")?), ("uuid", uuid)];
+            let record =
+                raw::object(fields.into_iter().filter_map(|(name, value)| Some((name, value?))));
+            Ok(Listing { namespace: Namespace::new(database, name), content, record: record.bytes })
+        };
+        by_name.iter().filter(|(name, _)| is_user_collection(name)).map(listing).collect()
+    }
+
+    fn open(&self, listing: &Listing, reading: &Reading) -> Result<Box<dyn Table + '_>> {
+        Ok(Box::new(open::open(self, listing, reading)?))
+    }
+}

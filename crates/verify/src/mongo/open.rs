@@ -1,0 +1,243 @@
+//! Learns what there is to know about a collection, in two round trips.
+
+use std::sync::OnceLock;
+
+use anyhow::{Context, Result, ensure};
+use bson::{Timestamp, doc, rawdoc};
+use bsonhash::elements;
+
+use super::Deployment;
+use super::connection::{LONGEST_OUTAGE, Query, number};
+use super::operator::Operator;
+use super::ranges::Layout;
+use super::table::Collection;
+use crate::definition::{self, BUCKETS_PREFIX, Options};
+use crate::endpoint::{
+    Aspect, Content, Facts, Identity, KeyOrder, Listing, Properties, Reading, Transient,
+};
+use crate::{Value, raw};
+
+/// What shows that a collection was written to: a node's name, the write operations that it has
+/// run on the collection, and its count of documents.
+pub type Stamp = Vec<(String, Option<u64>, Option<u64>)>;
+
+pub fn open<'a>(
+    deployment: &'a Deployment,
+    listing: &Listing,
+    reading: &Reading,
+) -> Result<Collection<'a>> {
+    let options = Options::of(&listing.record)?;
+    let layout = match options.time_field() {
+        Some(field) if !reading.buckets => Layout::TimeSeries(field),
+        _ if options.has("clusteredIndex") || reading.buckets => Layout::Clustered,
+        _ => Layout::Indexed,
+    };
+    let mut collection = Collection {
+        deployment,
+        namespace: listing.namespace.clone(),
+        reading: reading.clone(),
+        operator: Operator::new(&reading.rules),
+        hashed_here: OnceLock::new(),
+        facts: Facts::default(),
+        stamp: Stamp::new(),
+        not_before: None,
+        layout,
+    };
+    let (nodes, indexes) = if listing.content == Content::Nothing {
+        (Vec::new(), Ok(Properties::new()))
+    } else {
+        let nodes = collection.survey()?;
+        let indexes = unless_transient(collection.indexes(&nodes))?;
+        (nodes, indexes)
+    };
+    collection.facts = Facts {
+        key_order: Some(KeyOrder { collation: Options::collation(&listing.record)? }),
+        keeps_order: options.has("capped"),
+        identity: identity(deployment, listing, &nodes)?,
+        metadata: options.into_metadata(&listing.namespace.database, indexes),
+        ..collection.size(&nodes)?
+    };
+    if deployment.connection.is_router() {
+        collection.add_shard_key()?;
+    }
+    if reading.buckets {
+        collection.facts.key_order = None;
+        collection.namespace.collection.insert_str(0, BUCKETS_PREFIX);
+        collection.stamp = collection.read_stamp()?;
+    }
+    Ok(collection)
+}
+
+/// Keeps a lasting failure for the report, and passes on one that another try may cure.
+fn unless_transient<T>(outcome: Result<T>) -> Result<Result<T>> {
+    match outcome {
+        Err(error) if error.is::<Transient>() => Err(error),
+        outcome => Ok(outcome),
+    }
+}
+
+fn text(row: &[u8], name: &str) -> Result<Option<String>> {
+    Ok(raw::field(row, name)?.and_then(|it| it.text()))
+}
+
+fn identity(deployment: &Deployment, listing: &Listing, nodes: &[Vec<u8>]) -> Result<Identity> {
+    let connection = &deployment.connection;
+    let version = connection.hello.get_document("topologyVersion").ok();
+    let process = version.and_then(|it| it.get("processId")).map(|it| it.to_string());
+    // A restore can keep a UUID, so it takes the node too to know a collection.
+    let uuid = raw::field(&listing.record, "uuid")?.unwrap_or(Value::NULL);
+    let hosts = nodes.iter().map(|node| text(node, "host")).collect::<Result<Vec<_>>>()?;
+    let places = hosts.into_iter().chain([process.clone()]).flatten();
+    Ok(Identity {
+        places: places.map(|place| format!("{place} {} {uuid}", listing.namespace)).collect(),
+        process: process.filter(|_| !connection.is_router()),
+    })
+}
+
+fn stamp(nodes: &[Vec<u8>]) -> Result<Stamp> {
+    let mut stamp = Stamp::new();
+    for node in nodes {
+        // The count shows what a TTL index deletes. On a shard it also moves with chunks.
+        let count =
+            number(node, "count")?.filter(|_| text(node, "shard").is_ok_and(|it| it.is_none()));
+        stamp.push((text(node, "host")?.unwrap_or_default(), number(node, "writes")?, count));
+    }
+    stamp.sort();
+    Ok(stamp)
+}
+
+impl Collection<'_> {
+    /// A row from each node that holds some of the collection, even if that is nothing yet.
+    ///
+    /// These are the nodes that will hash it, so each also answers the known-answer query.
+    fn nodes(
+        &self,
+        on_primary: bool,
+        storage: bool,
+        operator: Option<&Operator>,
+    ) -> Result<(Vec<Vec<u8>>, Option<Timestamp>)> {
+        let mut wanted = doc! { "latencyStats": {} };
+        // 5.0 refuses to count a time series here.
+        if !matches!(self.layout, Layout::TimeSeries(_)) && !self.reading.buckets {
+            wanted.insert("count", doc! {});
+        }
+        let mut row = doc! {
+            "_id": { "host": "$host", "shard": "$shard" },
+            "host": { "$first": "$host" },
+            "shard": { "$first": "$shard" },
+            "writes": { "$first": "$latencyStats.writes.ops" },
+            "count": { "$first": "$count" },
+        };
+        if storage {
+            wanted.insert("storageStats", doc! {});
+            let stored = ["$storageStats.count", "$storageStats.timeseries.bucketCount"];
+            row.insert("stored", doc! { "$first": { "$ifNull": &stored[..] } });
+            row.insert("bytes", doc! { "$first": "$storageStats.size" });
+            row.insert("indexes", doc! { "$first": "$storageStats.indexSizes" });
+            row.insert("building", doc! { "$first": "$storageStats.indexBuilds" });
+        }
+        if let Some(operator) = operator {
+            // Inside `$group`, as in a digest: an engine can get that wrong and `$project` right.
+            row.insert("known", doc! { "$first": operator.known_answer_query()? });
+        }
+        let mut query =
+            self.aggregate([doc! { "$collStats": wanted }, doc! { "$group": row }], on_primary)?;
+        if !on_primary {
+            query.command.append(bson::raw::cstr!("maxTimeMS"), LONGEST_OUTAGE.as_millis() as i64);
+        }
+        let (rows, time) = self.deployment.connection.collect(query)?;
+        ensure!(!rows.is_empty(), "no server has statistics for it");
+        operator.map_or(Ok(()), |operator| rows.iter().try_for_each(|row| operator.check(row)))?;
+        Ok((rows, time))
+    }
+
+    /// Asks the primaries about the collection, and tries the operator where it will be read.
+    fn survey(&mut self) -> Result<Vec<Vec<u8>>> {
+        let reads_secondaries = self.deployment.connection.reads_secondaries;
+        let (nodes, time) =
+            self.probe(|operator| self.nodes(true, true, operator.filter(|_| !reads_secondaries)))?;
+        self.stamp = stamp(&nodes)?;
+        if reads_secondaries {
+            self.not_before = time;
+            self.probe(|operator| self.nodes(false, false, operator))?;
+        }
+        Ok(nodes)
+    }
+
+    /// Asks again at once if the operator fails, since opening afresh would forget that it did.
+    fn probe<T>(&self, ask: impl Fn(Option<&Operator>) -> Result<T>) -> Result<T> {
+        self.hashing(&ask)
+            .or_else(|error| if error.is::<Transient>() { self.hashing(&ask) } else { Err(error) })
+    }
+
+    pub fn read_stamp(&self) -> Result<Stamp> {
+        stamp(&self.nodes(true, false, None)?.0)
+    }
+
+    fn size(&self, nodes: &[Vec<u8>]) -> Result<Facts> {
+        let sum = |name| {
+            nodes.iter().map(|node| Ok(number(node, name)?.unwrap_or(0))).sum::<Result<u64>>()
+        };
+        let (count, bytes) = (sum("stored")?, sum("bytes")?);
+        if let Layout::TimeSeries(field) = &self.layout {
+            // Only buckets are counted. Each packs up to 1,000 measurements, of 16 bytes or so.
+            let documents = (bytes / 16).clamp(count, count * 1000);
+            return Ok(Facts {
+                documents,
+                bytes,
+                looked_up_by: Some(field.clone()),
+                ..Facts::default()
+            });
+        }
+        // A shard counts its orphans too.
+        let counted = !self.deployment.connection.is_router() && self.reading.filter.is_none();
+        Ok(Facts { documents: count, bytes, counted, ..Facts::default() })
+    }
+
+    fn indexes(&self, nodes: &[Vec<u8>]) -> Result<Properties> {
+        let command = rawdoc! { "listIndexes": self.namespace.collection.as_str() };
+        let query = Query::on_primary(&self.namespace.database, command);
+        let mut indexes = Properties::new();
+        for specification in self.deployment.connection.collect(query)?.0 {
+            let (name, mut fields) = definition::index(&specification)?;
+            // `listIndexes` shows an index that is still being built, and asks only one shard.
+            for node in nodes.iter().filter(|_| !fields.contains_key("clustered")) {
+                if !has_index(node, &name)? {
+                    fields.insert("incomplete".into(), Value::of(true));
+                    break;
+                }
+            }
+            indexes.insert(definition::index_property(&name), raw::object(fields));
+        }
+        Ok(indexes)
+    }
+
+    fn add_shard_key(&mut self) -> Result<()> {
+        let key = unless_transient(self.deployment.shard_key(&self.namespace))?;
+        let metadata = &mut self.facts.metadata;
+        if let (Ok(Some(key)), Some(Ok(indexes))) = (&key, metadata.aspects.get(&Aspect::Indexes)) {
+            metadata.shard_key_index =
+                indexes.iter().find(|(_, index)| *index == key).map(|it| it.0.clone());
+        }
+        let properties =
+            key.map(|key| key.map(|key| ("shard key".to_owned(), key)).into_iter().collect());
+        metadata.aspects.insert(Aspect::ShardKey, properties.map_err(|error| format!("{error:#}")));
+        Ok(())
+    }
+}
+
+/// Whether a node has finished building an index. A shard that holds no documents need not have.
+fn has_index(node: &[u8], name: &str) -> Result<bool> {
+    let nested = |field| {
+        anyhow::Ok(
+            raw::field(node, field)?
+                .filter(Value::is_nested)
+                .map(|it| elements(it.bytes))
+                .transpose()?,
+        )
+    };
+    let mut building = nested("building")?.into_iter().flatten().flatten();
+    let mut present = nested("indexes")?.context("a server did not list its indexes")?.flatten();
+    Ok(!building.any(|it| Value::from(it).text().as_deref() == Some(name))
+        && (number(node, "stored")? == Some(0) || present.any(|it| it.name == name.as_bytes())))
+}

@@ -1,0 +1,150 @@
+//! Queries that between them select each document of a part once, without scanning the rest.
+//!
+//! Bounds and keys are users' values, so they only ever stand where a server reads a literal.
+
+use anyhow::{Context, Result};
+use bson::spec::ElementType as Type;
+
+use crate::{Value, raw};
+
+/// How a collection finds documents.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Layout {
+    /// By its index on `_id`.
+    Indexed,
+    /// It is stored in the order of `_id`.
+    Clustered,
+    /// By the times in this field.
+    TimeSeries(String),
+}
+
+/// BSON's types in the order that they sort in. Those in one bracket sort among each other.
+/// An `_id` is never an array, and asking for arrays would scan the whole index.
+const BRACKETS: [&[Type]; 15] = [
+    &[Type::MinKey],
+    &[Type::Undefined, Type::Null],
+    &[Type::Double, Type::Int32, Type::Int64, Type::Decimal128],
+    &[Type::String, Type::Symbol],
+    &[Type::EmbeddedDocument],
+    &[Type::Binary],
+    &[Type::ObjectId],
+    &[Type::Boolean],
+    &[Type::DateTime],
+    &[Type::Timestamp],
+    &[Type::RegularExpression],
+    &[Type::DbPointer],
+    &[Type::JavaScriptCode],
+    &[Type::JavaScriptCodeWithScope],
+    &[Type::MaxKey],
+];
+const NUMBERS: usize = 2;
+
+/// The most keys, and about the most bytes of keys, in one query.
+const LOOKUP_KEYS: usize = 1000;
+const LOOKUP_BYTES: usize = 256 << 10;
+
+/// Whether a value behaves as a bound. NaN does not compare, and the rare types need no splitting.
+pub fn can_bound(value: &Value) -> bool {
+    match value.parse() {
+        Some(bson::Bson::Double(number)) => !number.is_nan(),
+        Some(bson::Bson::Decimal128(number)) => number.to_string() != "NaN",
+        _ => [
+            Type::Int32,
+            Type::Int64,
+            Type::String,
+            Type::EmbeddedDocument,
+            Type::Binary,
+            Type::ObjectId,
+            Type::DateTime,
+            Type::Timestamp,
+        ]
+        .into_iter()
+        .any(|kind| value.is(kind)),
+    }
+}
+
+fn bracket(value: &Value) -> Result<usize> {
+    let holds = |bracket: &&[Type]| bracket.iter().any(|kind| value.is(*kind));
+    BRACKETS.iter().position(holds).context("an array cannot be a bound")
+}
+
+impl Layout {
+    /// The field that bounds and points are values of.
+    pub fn field(&self) -> &str {
+        match self {
+            Self::TimeSeries(field) => field,
+            Self::Indexed | Self::Clustered => "_id",
+        }
+    }
+
+    fn condition<'a>(&self, operators: impl IntoIterator<Item = (&'a str, &'a Value)>) -> Value {
+        let operators = operators.into_iter().map(|(name, value)| (name, value.borrowed()));
+        raw::object([(self.field(), raw::object(operators))])
+    }
+
+    /// The queries for a range that has at least one bound.
+    pub fn range(&self, from: Option<&Value>, to: Option<&Value>) -> Result<Vec<Value>> {
+        let limits =
+            || [("$gte", from), ("$lt", to)].into_iter().filter_map(|(name, it)| Some((name, it?)));
+        let (first, last) = (from.map(bracket).transpose()?, to.map(bracket).transpose()?);
+        match self {
+            // Here `$gte` and `$lt` let in values of the next type, and `$type` scans everything.
+            // `$expr` compares across types, and every server with such collections bounds it.
+            Self::Clustered => {
+                let compare = |(name, bound): (&str, &Value)| {
+                    let operands =
+                        [Value::of("$_id"), raw::object([("$literal", bound.borrowed())])];
+                    raw::object([(name, raw::array(operands))])
+                };
+                Ok(vec![raw::object([(
+                    "$expr",
+                    raw::object([("$and", raw::array(limits().map(compare)))]),
+                )])])
+            }
+            // `$gte` and `$lt` match their bound's bracket only, so the rest are asked for by type.
+            Self::Indexed if first != last => {
+                let mut queries: Vec<_> = limits().map(|limit| self.condition([limit])).collect();
+                let between =
+                    BRACKETS.get(first.map_or(0, |it| it + 1)..last.unwrap_or(BRACKETS.len()));
+                let types: Vec<_> = between.context("a range's bounds are out of order")?.concat();
+                if !types.is_empty() {
+                    let codes =
+                        types.into_iter().map(|kind| Value::of(i32::from(kind as u8 as i8)));
+                    queries.push(self.condition([("$type", &raw::array(codes))]));
+                }
+                if last == Some(NUMBERS) {
+                    queries.push(self.condition([("$eq", &Value::of(f64::NAN))]));
+                }
+                Ok(queries)
+            }
+            Self::Indexed | Self::TimeSeries(_) => Ok(vec![self.condition(limits())]),
+        }
+    }
+
+    /// The queries for some points, each with the points that it is for. A collation, or a number
+    /// of another type, can make it match more.
+    pub fn points<'a>(
+        &self,
+        mut points: &'a [Value],
+    ) -> impl Iterator<Item = (Value, &'a [Value])> {
+        // A clustered collection scans from the least of a list to the greatest. In a list, a regex
+        // is a pattern, and an object that starts with a `$` is refused.
+        let listable = |it: &&Value| {
+            let starts_with_dollar = it.is_nested() && it.bytes.get(5) == Some(&b'$');
+            *self != Self::Clustered && !it.is(Type::RegularExpression) && !starts_with_dollar
+        };
+        std::iter::from_fn(move || {
+            let mut bytes = 0;
+            let listed = points.iter().take(LOOKUP_KEYS).take_while(listable).take_while(|it| {
+                bytes += it.bytes.len();
+                bytes <= LOOKUP_BYTES
+            });
+            let group = points.split_off(..listed.count().max(1))?;
+            let query = match group {
+                [only] => self.condition([("$eq", only)]),
+                _ => self.condition([("$in", &raw::array(group.iter().map(Value::borrowed)))]),
+            };
+            Some((query, group))
+        })
+    }
+}

@@ -1,0 +1,213 @@
+//! Which collections a run compares, and which goes with which.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use anyhow::Result;
+use serde::{Serialize, Serializer};
+
+use crate::{Pattern, Rename, Side, Sides};
+
+/// A collection's full name.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Namespace {
+    /// The database's name.
+    pub database: String,
+    /// The collection's name within it.
+    pub collection: String,
+}
+
+impl Namespace {
+    /// Joins the two names.
+    pub fn new(database: &str, collection: &str) -> Self {
+        Self { database: database.into(), collection: collection.into() }
+    }
+}
+
+impl fmt::Display for Namespace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.database, self.collection)
+    }
+}
+
+impl Serialize for Namespace {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+/// The collections that a user asked for, by their names on the source. The default is all.
+#[derive(Clone, Debug, Default)]
+pub struct Selection {
+    /// If there are any, only what matches one.
+    pub include: Vec<Pattern>,
+    /// Nothing that matches one.
+    pub exclude: Vec<Pattern>,
+    /// The first that matches applies.
+    pub rename: Vec<Rename>,
+}
+
+/// A selection, within the databases that the endpoints' addresses name.
+pub(crate) struct Scope {
+    selection: Selection,
+    limits: Sides<Option<Pattern>>,
+}
+
+impl Scope {
+    pub fn new(selection: &Selection, databases: Sides<Option<&str>>) -> Result<Self> {
+        let mut selection = selection.clone();
+        let source = databases.source.or(databases.target.filter(|_| selection.rename.is_empty()));
+        let limits = Sides {
+            source: source.map(Pattern::whole_database).transpose()?,
+            target: databases.target.map(Pattern::whole_database).transpose()?,
+        };
+        if let (Some(from), Some(to)) = (&limits.source, &limits.target)
+            && source != databases.target
+        {
+            selection.rename.push(Rename { from: from.clone(), to: to.clone() });
+        }
+        Ok(Self { selection, limits })
+    }
+
+    /// What a collection of the source is called on the target.
+    pub fn renamed(&self, source: &Namespace) -> Namespace {
+        let mut renames = self.selection.rename.iter();
+        renames.find_map(|it| it.from.rewrite(source, &it.to)).unwrap_or_else(|| source.clone())
+    }
+
+    /// The source's name for a side's collection, if the run covers it.
+    pub fn source_name(&self, side: Side, name: &Namespace) -> Option<Namespace> {
+        if side == Side::Source {
+            return self.selects(name).then(|| name.clone());
+        }
+        let origins = self.selection.rename.iter().filter_map(|it| it.to.rewrite(name, &it.from));
+        origins.chain([name.clone()]).find(|it| self.renamed(it) == *name && self.selects(it))
+    }
+
+    /// Whether a run on everything should report this collection of the target, although a rename
+    /// leaves nothing to pair it with.
+    pub fn is_stray(&self, target: &Namespace) -> bool {
+        let unlimited = self.limits.source.is_none() && self.limits.target.is_none();
+        unlimited && self.selection.include.is_empty() && self.selects(target)
+    }
+
+    fn selects(&self, source: &Namespace) -> bool {
+        let Selection { include, exclude, .. } = &self.selection;
+        (include.is_empty() || include.iter().any(|it| it.matches(source)))
+            && !exclude.iter().any(|it| it.matches(source))
+            && self.limits.source.iter().all(|it| it.matches(source))
+            && self.limits.target.iter().all(|it| it.matches(&self.renamed(source)))
+    }
+
+    /// The databases to list on a side. `all` is not called if the user named them, since it takes
+    /// a privilege that such a user may lack.
+    pub fn databases(
+        &self,
+        side: Side,
+        all: impl FnOnce() -> Result<Vec<String>>,
+    ) -> Result<BTreeSet<String>> {
+        if let Some(named) = self.named_databases(side) {
+            return Ok(named);
+        }
+        let Selection { include, exclude, rename } = &self.selection;
+        let wanted = |name: &String| {
+            let included = include.is_empty() || include.iter().any(|it| it.database.matches(name));
+            let excluded =
+                exclude.iter().any(|it| it.database.matches(name) && it.collection.matches_all());
+            let renamed_into = rename.iter().any(|it| it.to.database.matches(name));
+            (included && !excluded) || (side == Side::Target && renamed_into)
+        };
+        Ok(all()?.into_iter().filter(wanted).collect())
+    }
+
+    fn named_databases(&self, side: Side) -> Option<BTreeSet<String>> {
+        if let Some(limit) = &self.limits[side] {
+            return Some([limit.database.literal()?.into()].into());
+        }
+        let patterns = match &self.limits.source {
+            Some(limit) => std::slice::from_ref(limit),
+            None => &self.selection.include,
+        };
+        let mut names = BTreeSet::new();
+        for pattern in patterns {
+            let database = pattern.database.literal()?;
+            match (side, pattern.collection.literal()) {
+                (Side::Source, _) => names.extend([database.into()]),
+                (Side::Target, Some(collection)) => {
+                    names.extend([self.renamed(&Namespace::new(database, collection)).database]);
+                }
+                (Side::Target, None) => names.extend(self.destinations(database)),
+            }
+        }
+        (!names.is_empty()).then_some(names)
+    }
+
+    /// The target's databases that a database of the source is spread over.
+    fn destinations(&self, database: &str) -> Vec<String> {
+        let mut names = Vec::new();
+        for Rename { from, to } in &self.selection.rename {
+            if let Some(name) = from.database.rewrite(database, &to.database) {
+                names.push(name);
+                if from.collection.matches_all() {
+                    return names;
+                }
+            }
+        }
+        names.push(database.into());
+        names
+    }
+
+    /// The scope in words.
+    pub fn describe(&self) -> String {
+        fn list<T: ToString>(items: &[T]) -> String {
+            items.iter().map(T::to_string).collect::<Vec<_>>().join(", ")
+        }
+        let Selection { include, exclude, rename } = &self.selection;
+        let mut text =
+            if include.is_empty() { "every user collection".into() } else { list(include) };
+        if let Some(limit) = self.limits.source.as_ref().or(self.limits.target.as_ref()) {
+            text += &format!(" in database {}", limit.database);
+        }
+        if !exclude.is_empty() {
+            text += &format!(", except {}", list(exclude));
+        }
+        if !rename.is_empty() {
+            text += &format!(", with {}", list(rename));
+        }
+        text
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn scope(include: &[&str], rename: &[&str]) -> Scope {
+        let selection = Selection {
+            include: include.iter().map(|it| it.parse().unwrap()).collect(),
+            exclude: Vec::new(),
+            rename: rename.iter().map(|it| it.parse().unwrap()).collect(),
+        };
+        Scope::new(&selection, Sides::default()).unwrap()
+    }
+
+    #[test]
+    fn only_a_bare_star_is_special() {
+        let scope = scope(&["a.x+[y].*", r"b.\*"], &[]);
+        assert!(scope.selects(&Namespace::new("a", "x+[y].z\n")));
+        assert!(!scope.selects(&Namespace::new("a", "xxy.z")));
+        assert!(scope.selects(&Namespace::new("b", "*")));
+        assert!(!scope.selects(&Namespace::new("b", "c")));
+    }
+
+    #[test]
+    fn renames_apply_in_order_and_backwards() {
+        let scope = scope(&["a.*"], &["a.log_*=logs.*_old", "a.*=b.*"]);
+        let (source, target) = (Namespace::new("a", "log_1"), Namespace::new("logs", "1_old"));
+        assert_eq!(scope.renamed(&source), target);
+        assert_eq!(scope.source_name(Side::Target, &target), Some(source));
+        assert_eq!(scope.source_name(Side::Target, &Namespace::new("a", "x")), None);
+        let listed = scope.databases(Side::Target, || unreachable!()).unwrap();
+        assert_eq!(Vec::from_iter(listed), ["b", "logs"]);
+    }
+}

@@ -1,0 +1,62 @@
+//! Reading and writing BSON as bytes.
+//!
+//! The `bson` crate refuses invalid UTF-8 and drops repeated names, and servers store both, so
+//! users' documents and keys never pass through it.
+
+use anyhow::Result;
+use bson::spec::ElementType;
+use bsonhash::elements;
+
+use crate::Value;
+
+pub const OBJECT: u8 = ElementType::EmbeddedDocument as u8;
+pub const ARRAY: u8 = ElementType::Array as u8;
+
+/// The first top-level field of that name.
+pub fn field<'a>(document: &'a [u8], name: &str) -> Result<Option<Value<&'a [u8]>>> {
+    for element in elements(document)? {
+        let element = element?;
+        if element.name == name.as_bytes() {
+            return Ok(Some(element.into()));
+        }
+    }
+    Ok(None)
+}
+
+/// Appends a document whose elements `fill` writes.
+pub fn write_document<T>(out: &mut Vec<u8>, fill: impl FnOnce(&mut Vec<u8>) -> T) -> T {
+    let start = out.len();
+    out.extend([0; 4]);
+    let result = fill(out);
+    out.push(0);
+    let size = (out.len() - start) as u32;
+    out[start..start + 4].copy_from_slice(&size.to_le_bytes());
+    result
+}
+
+/// Appends an element's type and name, for its value to follow.
+pub fn write_header(out: &mut Vec<u8>, kind: u8, name: &[u8]) {
+    out.push(kind);
+    out.extend(name);
+    out.push(0);
+}
+
+/// An object of these fields. Names hold no NUL.
+pub fn object<N: AsRef<[u8]>, B: AsRef<[u8]>>(
+    fields: impl IntoIterator<Item = (N, Value<B>)>,
+) -> Value {
+    let mut bytes = Vec::new();
+    write_document(&mut bytes, |out| {
+        for (name, value) in fields {
+            write_header(out, value.kind, name.as_ref());
+            out.extend(value.bytes.as_ref());
+        }
+    });
+    Value { kind: OBJECT, bytes }
+}
+
+/// An array of these items.
+pub fn array<B: AsRef<[u8]>>(items: impl IntoIterator<Item = Value<B>>) -> Value {
+    let fields = items.into_iter().enumerate().map(|(index, item)| (index.to_string(), item));
+    Value { kind: ARRAY, ..object(fields) }
+}

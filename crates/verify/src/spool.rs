@@ -1,0 +1,112 @@
+//! Entries on disk: keys and hashes, never documents.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+
+use crate::Value;
+use crate::endpoint::Entry;
+
+/// A hash, a locator, the key's length and its type.
+const HEADER: usize = 8 + 8 + 4 + 1;
+const READ_BUFFER: usize = 32 << 10;
+
+pub fn encode(entry: Entry<&[u8]>, out: &mut Vec<u8>) {
+    out.extend(entry.hash.to_le_bytes());
+    out.extend(entry.locator.to_le_bytes());
+    out.extend((entry.key.bytes.len() as u32).to_le_bytes());
+    out.push(entry.key.kind);
+    out.extend(entry.key.bytes);
+}
+
+/// An entry that has its key's length where the key's bytes would be.
+fn decode_header(header: &[u8]) -> Entry<usize> {
+    let word = |at: usize| u64::from_le_bytes(std::array::from_fn(|index| header[at + index]));
+    let length = u32::from_le_bytes([header[16], header[17], header[18], header[19]]);
+    Entry {
+        key: Value { kind: header[20], bytes: length as usize },
+        hash: word(0),
+        locator: word(8),
+    }
+}
+
+/// The entry that [`encode`] put at the start of `bytes`.
+pub fn decode(bytes: &[u8]) -> Entry<&[u8]> {
+    let Entry { key, hash, locator } = decode_header(bytes);
+    Entry { key: Value { kind: key.kind, bytes: &bytes[HEADER..][..key.bytes] }, hash, locator }
+}
+
+/// Reads encoded entries one at a time, without allocating for each.
+pub struct EntryReader {
+    input: Box<dyn BufRead + Send>,
+    /// The entry last read.
+    pub entry: Entry,
+}
+
+impl EntryReader {
+    pub fn new(input: impl BufRead + Send + 'static) -> Self {
+        let entry = Entry { key: Value::NULL, hash: 0, locator: 0 }.owned();
+        Self { input: Box::new(input), entry }
+    }
+
+    /// Moves to the next entry, and says whether there was one.
+    pub fn advance(&mut self) -> Result<bool> {
+        if self.input.fill_buf()?.is_empty() {
+            return Ok(false);
+        }
+        let mut header = [0; HEADER];
+        self.input.read_exact(&mut header)?;
+        let Entry { key, hash, locator } = decode_header(&header);
+        (self.entry.key.kind, self.entry.hash, self.entry.locator) = (key.kind, hash, locator);
+        self.entry.key.bytes.resize(key.bytes, 0);
+        self.input.read_exact(&mut self.entry.key.bytes)?;
+        Ok(true)
+    }
+}
+
+/// A temporary file without a name: no other user can open it, and it goes when the process does.
+pub struct Spool {
+    file: Arc<File>,
+    length: u64,
+}
+
+impl Spool {
+    pub fn new() -> Result<Self> {
+        Ok(Self { file: Arc::new(tempfile::tempfile().with_context(no_room)?), length: 0 })
+    }
+
+    /// Adds bytes, and says where they went.
+    pub fn append(&mut self, bytes: &[u8]) -> Result<Range<u64>> {
+        self.file.write_all(bytes).with_context(no_room)?;
+        let start = self.length;
+        self.length += bytes.len() as u64;
+        Ok(start..self.length)
+    }
+
+    pub fn read(&self, range: Range<u64>) -> EntryReader {
+        let section = Section { file: self.file.clone(), range };
+        EntryReader::new(BufReader::with_capacity(READ_BUFFER, section))
+    }
+}
+
+fn no_room() -> String {
+    format!("cannot keep keys in {} (TMPDIR chooses the folder)", std::env::temp_dir().display())
+}
+
+struct Section {
+    file: Arc<File>,
+    range: Range<u64>,
+}
+
+impl Read for Section {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = (buffer.len() as u64).min(self.range.end - self.range.start);
+        self.file.read_exact_at(&mut buffer[..length as usize], self.range.start)?;
+        self.range.start += length;
+        Ok(length as usize)
+    }
+}
