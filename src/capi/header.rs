@@ -65,7 +65,12 @@ unsafe extern "C" {
         term: *mut u64,
     ) -> bsonhash_status;
     pub fn bsonhash_fnv1a_64(bytes: *const u8, len: usize) -> u64;
-    pub fn bsonhash_fnv1a_64_on(kernel: u32, bytes: *const u8, len: usize, hash: *mut u64) -> bsonhash_status;
+    pub fn bsonhash_fnv1a_64_on(
+        kernel: u32,
+        bytes: *const u8,
+        len: usize,
+        hash: *mut u64,
+    ) -> bsonhash_status;
     pub fn bsonhash_version() -> *const ::core::ffi::c_char;
     pub fn bsonhash_kernel_name(kernel: u32) -> *const ::core::ffi::c_char;
     pub fn bsonhash_status_text(status: bsonhash_status) -> *const ::core::ffi::c_char;
