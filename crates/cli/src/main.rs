@@ -6,6 +6,7 @@ use std::io;
 use std::process::ExitCode;
 
 use clap::Parser;
+use clap::error::ContextValue;
 
 /// Exact, type-aware hashes of MongoDB documents, computed inside the server or from dumps.
 ///
@@ -24,8 +25,20 @@ struct Cli {
 /// The status for bad input or usage, as clap also gives it.
 const FAILURE: u8 = 2;
 
+/// Like `Cli::parse`, but a usage error never quotes a URI, which may hold a password.
+fn parse() -> Cli {
+    Cli::try_parse().unwrap_or_else(|mut error| {
+        let is_uri = |value: &ContextValue| value.to_string().contains("://");
+        let quoted: Vec<_> = error.context().filter(|it| is_uri(it.1)).map(|it| it.0).collect();
+        for kind in quoted {
+            error.insert(kind, ContextValue::String("<URI>".into()));
+        }
+        error.exit()
+    })
+}
+
 fn main() -> ExitCode {
-    Cli::parse().command.run().unwrap_or_else(|error| {
+    parse().command.run().unwrap_or_else(|error| {
         // A reader such as `head` that has seen enough needs no message.
         let cause = error.downcast_ref::<io::Error>().map(io::Error::kind);
         if cause != Some(io::ErrorKind::BrokenPipe) {

@@ -194,10 +194,13 @@ fn no_mistake_in_a_uri_shows_its_password() {
         verify(&mistake, &OLD.uri(), &[]).exits(2).says("source: ").never_says(PASSWORD);
     }
     let uri = format!("mongodb://me:{PASSWORD}@{host}");
-    verify(&OLD.uri(), &NEW.uri(), &[&uri])
-        .exits(2)
-        .says("expected two endpoints")
-        .never_says(PASSWORD);
+    let as_option = format!("--source={uri}");
+    for misplaced in [&[uri.as_str()][..], &[&as_option]] {
+        verify(&OLD.uri(), &NEW.uri(), misplaced).exits(2).never_says(PASSWORD);
+    }
+    for option in ["--sample", "--include", "--rename", "--filter", "--read-preference"] {
+        verify(&OLD.uri(), &NEW.uri(), &[option, &uri]).exits(2).says("<URI>").never_says(PASSWORD);
+    }
 }
 
 #[test]

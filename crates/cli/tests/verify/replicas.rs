@@ -1,5 +1,6 @@
 //! Replica sets, and reading from their secondaries.
 
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
@@ -58,6 +59,18 @@ fn the_operator_is_tried_on_the_member_that_is_read() {
     let in_uri = format!("{}&readPreference=secondary", case.target.uri);
     verify(&case.source.uri, &in_uri, &[]).expect(&["c missing 1"]).servers_hashed([true, false]);
     verify(&case.source.uri, &in_uri, &["--read-preference=primary"]).servers_hashed([true, true]);
+}
+
+#[test]
+fn an_election_is_outlasted() {
+    let set = loaded().replica_set(2).unwrap();
+    let case = Case::between(&OLD, &set, "election").filled(2000);
+    case.target.set("c", 1999, doc! { "n": 0 });
+    let set = Arc::new(set);
+    let voters = set.clone();
+    let proxy = Proxy::once_before(&OLD.nodes[0], "$addFields", move || voters.elect(1).is_ok());
+    let outcome = verify(&proxy.uri("election"), &case.target.uri, &["--range-size=100"]);
+    outcome.expect(&["c changed 1999"]).says("its primary changed");
 }
 
 #[test]

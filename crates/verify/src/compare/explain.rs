@@ -49,10 +49,15 @@ impl<'a> Explainer<'a> {
         let findings = self.pair.findings;
         let mut batch = mem::take(&mut self.batch);
         self.batch_bytes = 0;
+        let size = batch.len();
         while self.fetching && !batch.is_empty() {
             let mut explained =
                 findings.attempt(|| retry(|| self.fetch(&batch))).unwrap_or_default();
-            self.fetching = !explained.is_empty();
+            if explained.is_empty() {
+                // What is left of a batch may only have been deleted since it was hashed.
+                self.fetching = batch.len() < size;
+                break;
+            }
             for (index, changed) in mem::take(&mut batch).into_iter().enumerate() {
                 match explained.remove(&index) {
                     Some(fields) if fields.is_empty() => self.turned_out_equal(),

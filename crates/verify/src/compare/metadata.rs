@@ -24,6 +24,9 @@ pub fn compare(findings: &Findings, metadata: Sides<&Metadata>) {
             (Some(Ok(only)), None) | (None, Some(Ok(only))) if !only.is_empty() => {
                 findings.note(format!("{aspect} were not compared, since only one side has any"));
             }
+            (Some(Err(why)), None) | (None, Some(Err(why))) => {
+                findings.note(format!("cannot read {aspect}, which only one side can have: {why}"));
+            }
             _ => {}
         }
     }

@@ -142,8 +142,8 @@ impl<'a> Pair<'a> {
         let written =
             self.findings.attempt(|| retry(|| self.tables[side].was_written()).context(side));
         if written == Some(true) {
-            let advice = "stop the writes and verify again";
-            self.findings.caveat(format!("{side}: written to during the run; {advice}"));
+            let what = "written to during the run, or its primary changed";
+            self.findings.caveat(format!("{side}: {what}; stop the writes and verify again"));
         }
     }
 
