@@ -1,12 +1,15 @@
 //! What the comparison asks of a store.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::fmt;
+use std::hash::{BuildHasher, RandomState};
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use bson::RawDocumentBuf;
 
+use crate::form::Form;
 use crate::{Namespace, Rules, Value};
 
 /// Documents that are read between two reports of progress.
@@ -84,7 +87,21 @@ pub trait Table: Send + Sync {
     }
 
     /// That many values at random, for [`Part::Points`].
-    fn sample(&self, size: u64) -> Result<Vec<Value>>;
+    ///
+    /// By default it reads every key, and keeps those that a randomly seeded hash puts first.
+    fn sample(&self, size: u64) -> Result<Vec<Value>> {
+        let (random, mut kept) = (RandomState::new(), BinaryHeap::<(u64, Value)>::new());
+        self.entries(&Part::WHOLE, &mut |entry| {
+            let rank = random.hash_one(entry.key);
+            if (kept.len() as u64) < size {
+                kept.push((rank, entry.key.owned()));
+            } else if let Some(mut last) = kept.peek_mut().filter(|last| rank < last.0) {
+                *last = (rank, entry.key.owned());
+            }
+            Ok(())
+        })?;
+        Ok(kept.into_iter().map(|(_, key)| key).collect())
+    }
 
     /// Digests a part, and tells `read` of the documents as it goes.
     fn digest(&self, part: &Part, read: &dyn Fn(u64)) -> Result<Digest>;
@@ -95,6 +112,22 @@ pub trait Table: Send + Sync {
     /// Fetches the documents behind some of its entries, with their keys. It may give others too,
     /// and none at all once that has cost too much.
     fn documents(&self, wanted: &[Entry<&[u8]>], sink: &mut DocumentSink) -> Result<()>;
+
+    /// The form that both sides must be put in, if this store cannot hold BSON. [`Self::documents`]
+    /// then gives what [`Form::shape`] takes.
+    fn form(&self) -> Option<Arc<dyn Form>> {
+        None
+    }
+
+    /// Streams a part's documents, for the other side's form. Their entries have no hashes.
+    fn each_document(&self, _part: &Part, _sink: &mut ScanSink) -> Result<()> {
+        bail!("it cannot be compared with that kind of store")
+    }
+
+    /// The key that the store itself has for one of its entries.
+    fn stored_key(&self, entry: Entry) -> Result<Value> {
+        Ok(entry.key)
+    }
 
     /// Why documents were hashed in this process, if any were.
     fn hashed_here(&self) -> Option<String>;
@@ -111,6 +144,9 @@ pub type EntrySink<'a> = dyn FnMut(Entry<&[u8]>) -> Result<()> + 'a;
 /// Receives keys and their documents, until it has enough.
 pub type DocumentSink<'a> = dyn FnMut(Value<&[u8]>, &[u8]) -> Result<ControlFlow<()>> + 'a;
 
+/// Receives entries and their documents, until it has enough.
+pub type ScanSink<'a> = dyn FnMut(Entry<&[u8]>, &[u8]) -> Result<ControlFlow<()>> + 'a;
+
 /// What a table knows about itself.
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
@@ -126,6 +162,8 @@ pub struct Facts {
     pub looked_up_by: Option<String>,
     /// Whether the order of its documents counts. Locators then rise in that order.
     pub keeps_order: bool,
+    /// Whether a digest costs as much as its entries, which are then all that is asked for.
+    pub read_once: bool,
     /// Its definition.
     pub metadata: Metadata,
     /// Where it is stored.

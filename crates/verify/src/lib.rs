@@ -8,6 +8,7 @@ mod compare;
 mod definition;
 mod dump;
 pub mod endpoint;
+pub mod form;
 mod mongo;
 mod namespace;
 mod pattern;

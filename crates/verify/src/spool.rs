@@ -87,6 +87,10 @@ impl Spool {
         Ok(start..self.length)
     }
 
+    pub fn length(&self) -> u64 {
+        self.length
+    }
+
     pub fn read(&self, range: Range<u64>) -> EntryReader {
         let section = Section { file: self.file.clone(), range };
         EntryReader::new(BufReader::with_capacity(READ_BUFFER, section))

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::mem;
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
@@ -11,7 +12,8 @@ use super::merge::UNSTEADY;
 use super::pair::Pair;
 use super::workers::retry;
 use crate::endpoint::Entry;
-use crate::report::{FieldChange, Key, Kind};
+use crate::form::Form;
+use crate::report::{FieldChange, Kind};
 use crate::{Side, Sides, Value};
 
 const BATCH_DOCUMENTS: usize = 1000;
@@ -23,6 +25,7 @@ type Changed = Sides<Entry>;
 
 pub struct Explainer<'a> {
     pair: &'a Pair<'a>,
+    form: Option<Arc<dyn Form>>,
     batch: Vec<Changed>,
     batch_bytes: usize,
     /// Cleared when a side stops giving documents. Keys are then reported without fields.
@@ -31,7 +34,13 @@ pub struct Explainer<'a> {
 
 impl<'a> Explainer<'a> {
     pub fn new(pair: &'a Pair<'a>) -> Self {
-        Self { pair, batch: Vec::new(), batch_bytes: 0, fetching: true }
+        Self {
+            pair,
+            form: pair.tables.source.form(),
+            batch: Vec::new(),
+            batch_bytes: 0,
+            fetching: true,
+        }
     }
 
     pub fn add(&mut self, changed: Changed) {
@@ -61,22 +70,39 @@ impl<'a> Explainer<'a> {
             for (index, changed) in mem::take(&mut batch).into_iter().enumerate() {
                 match explained.remove(&index) {
                     Some(fields) if fields.is_empty() => self.turned_out_equal(),
-                    Some(fields) => {
-                        findings.difference(Kind::Changed { key: Key(changed.source.key), fields })
-                    }
+                    Some(fields) => self.report(changed, fields),
                     None => batch.push(changed),
                 }
             }
         }
         for changed in batch {
-            findings.difference(Kind::Changed { key: Key(changed.source.key), fields: Vec::new() });
+            self.report(changed, Vec::new());
         }
     }
 
-    /// A server leaves in the second of two ignored fields that share a name, so then this is
-    /// expected. Otherwise the documents changed after they were hashed.
+    fn report(&self, changed: Changed, fields: Vec<FieldChange>) {
+        let key = self.pair.key(Side::Source, changed.source);
+        self.pair.findings.difference(Kind::Changed { key, fields });
+    }
+
+    fn hash(&self, side: Side, document: &[u8]) -> Result<u64> {
+        let rules = &self.pair.reading.rules;
+        let Some(form) = &self.form else { return rules.hash(document) };
+        let mut shaped = Vec::new();
+        form.shape(side, document, &mut shaped)?;
+        rules.hash(&shaped)
+    }
+
+    fn changes(&self, documents: Sides<&[u8]>) -> Result<Vec<FieldChange>> {
+        let shaped = self.form.as_ref().map(|form| form.reconcile(documents)).transpose()?;
+        let documents = shaped.as_ref().map_or(documents, |it| Sides::new(|side| &it[side][..]));
+        fields::changes(documents, &self.pair.reading.rules)
+    }
+
+    /// A server leaves in the second of two ignored fields that share a name, and a form can
+    /// reconcile two documents, so then this is expected. Otherwise they changed after hashing.
     fn turned_out_equal(&self) {
-        if self.pair.reading.rules.ignored_fields().is_empty() {
+        if self.pair.reading.rules.ignored_fields().is_empty() && self.form.is_none() {
             self.pair.findings.caveat(UNSTEADY.into());
         }
     }
@@ -93,7 +119,7 @@ impl<'a> Explainer<'a> {
         let mut explained = HashMap::new();
         self.each_document(Side::Target, batch, held.keys().copied(), |index, target| {
             let documents = Sides { source: &held[&index][..], target };
-            explained.insert(index, fields::changes(documents, &self.pair.reading.rules)?);
+            explained.insert(index, self.changes(documents)?);
             Ok(true)
         })?;
         Ok(explained)
@@ -123,7 +149,7 @@ impl<'a> Explainer<'a> {
                 return Ok(ControlFlow::Continue(()));
             };
             // Of several documents under one key, only the hash tells which is meant.
-            let hash = rules.hash(document)?;
+            let hash = self.hash(side, document)?;
             let meant = |index: &usize| {
                 batch[*index][side].hash == hash || fields::repeats_ignored_name(document, rules)
             };

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::explain::Explainer;
 use super::pair::Pair;
 use crate::endpoint::Entry;
-use crate::report::{Key, Kind};
+use crate::report::Kind;
 use crate::sort::{self, Sorted, Sorter};
 use crate::{Side, Sides, Value};
 
@@ -115,6 +115,8 @@ impl Unmatched<'_> {
 
     fn flush(&mut self) {
         let kind = if self.side == Side::Source { Kind::Missing } else { Kind::Extra };
-        self.waiting.drain(..).for_each(|it| self.pair.findings.difference(kind(Key(it.key))));
+        for entry in self.waiting.drain(..) {
+            self.pair.findings.difference(kind(self.pair.key(self.side, entry)));
+        }
     }
 }

@@ -24,7 +24,7 @@ use self::workers::{Throttle, in_parallel, retry};
 use crate::endpoint::{Aspect, Content, Reading};
 use crate::namespace::Scope;
 use crate::report::{Difference, EndpointReport, NEVER_COMPARED, Remarks, Report, Verdict};
-use crate::{Endpoint, Rules, Selection, Side, Sides};
+use crate::{Endpoint, Namespace, Rules, Selection, Side, Sides};
 
 /// What to compare, and how hard to work at it.
 #[derive(Clone, Debug)]
@@ -62,6 +62,9 @@ pub enum Depth {
 pub trait Observer: Sync {
     /// The run has about this many documents to read, on both sides together.
     fn planned(&self, documents: u64);
+
+    /// The two stores' own counts of a collection, before either is read.
+    fn estimated(&self, _collection: &Namespace, _documents: Sides<u64>) {}
 
     /// It has read this many more of them.
     fn advanced(&self, documents: u64);

@@ -8,9 +8,9 @@ use parking_lot::Mutex;
 
 use super::workers::retry;
 use super::{Run, metadata};
-use crate::endpoint::{Content, Facts, Reading, Table};
-use crate::report::{CollectionReport, Difference, Kind, Verdict};
-use crate::{Namespace, Side, Sides, Value};
+use crate::endpoint::{Content, Entry, Facts, Reading, Table};
+use crate::report::{CollectionReport, Difference, Key, Kind, Verdict};
+use crate::{Namespace, Side, Sides, Value, form};
 
 /// One collection's report, which many workers add to.
 pub struct Findings<'a> {
@@ -110,6 +110,9 @@ impl<'a> Pair<'a> {
         reading: Reading,
         contents: Sides<Content>,
     ) -> Option<Self> {
+        let tables = form::apply(tables, &reading.rules);
+        let estimates = Sides::new(|side| tables[side].facts().documents);
+        findings.run.observer.estimated(&findings.report().namespace, estimates);
         let pair = Self { findings, tables, reading, was_split: AtomicBool::new(false) };
         let facts = pair.facts();
         if facts.source.identity.overlaps(&facts.target.identity) {
@@ -127,6 +130,13 @@ impl<'a> Pair<'a> {
 
     pub fn facts(&self) -> Sides<&Facts> {
         Sides::new(|side| self.tables[side].facts())
+    }
+
+    /// What reports call a document: the source's own key for it, whatever form it was matched in.
+    pub fn key(&self, side: Side, entry: Entry) -> Key {
+        let matched = entry.key.clone();
+        let stored = || self.findings.attempt(|| self.tables.source.stored_key(entry));
+        Key((side == Side::Source).then(stored).flatten().unwrap_or(matched))
     }
 
     /// Asks both tables at once, each until it answers.

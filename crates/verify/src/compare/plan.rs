@@ -89,7 +89,7 @@ pub fn units<'a>(pair: &'a Pair<'a>) -> Vec<Unit<'a>> {
         return whole(Step::Sample(size));
     }
     // A digest does not see the order of documents.
-    if keeps_order(pair) {
+    if keeps_order(pair) || pair.facts().source.read_once || pair.facts().target.read_once {
         return whole(Step::Entries);
     }
     if reads(pair, WHOLE) <= 1 {

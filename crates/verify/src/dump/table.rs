@@ -1,7 +1,5 @@
 //! A dumped collection, which can only be read from its start.
 
-use std::collections::BinaryHeap;
-use std::hash::{BuildHasher, RandomState};
 use std::ops::ControlFlow;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -80,21 +78,6 @@ impl<S: Storage> Table for Dumped<S> {
 
     fn count(&self) -> Result<u64> {
         Ok(self.digest(&Part::WHOLE, &|_| ())?.count)
-    }
-
-    /// Keeps the keys that a randomly seeded hash puts first.
-    fn sample(&self, size: u64) -> Result<Vec<Value>> {
-        let (random, mut kept) = (RandomState::new(), BinaryHeap::<(u64, Value)>::new());
-        self.entries(&Part::WHOLE, &mut |entry| {
-            let rank = random.hash_one(entry.key);
-            if (kept.len() as u64) < size {
-                kept.push((rank, entry.key.owned()));
-            } else if let Some(mut last) = kept.peek_mut().filter(|last| rank < last.0) {
-                *last = (rank, entry.key.owned());
-            }
-            Ok(())
-        })?;
-        Ok(kept.into_iter().map(|(_, key)| key).collect())
     }
 
     fn digest(&self, part: &Part, read: &dyn Fn(u64)) -> Result<Digest> {

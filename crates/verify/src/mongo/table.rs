@@ -14,7 +14,7 @@ use super::open::Stamp;
 use super::operator::{self, Operator, WrongAnswer};
 use super::ranges::{self, Layout};
 use crate::endpoint::{
-    Digest, DocumentSink, Entry, EntrySink, Facts, Part, Reading, Table, Transient,
+    Digest, DocumentSink, Entry, EntrySink, Facts, Part, Reading, ScanSink, Table, Transient,
 };
 use crate::{Namespace, Value, raw};
 
@@ -352,6 +352,10 @@ impl Table for Collection<'_> {
         self.scan(&Part::points(wanted.iter().map(point)), |entry, document| {
             sink(entry.key, document)
         })
+    }
+
+    fn each_document(&self, part: &Part, sink: &mut ScanSink) -> Result<()> {
+        self.scan(part, sink)
     }
 
     fn hashed_here(&self) -> Option<String> {

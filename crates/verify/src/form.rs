@@ -1,0 +1,227 @@
+//! Comparing MongoDB with a store that cannot hold BSON.
+//!
+//! That store's table offers a [`Form`]. Both sides' documents are put in it here in the client,
+//! and from then on they are compared like any others.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use parking_lot::Mutex;
+
+use crate::endpoint::{Digest, DocumentSink, Entry, EntrySink, Facts, Part, ScanSink, Table};
+use crate::spool::{self, Spool};
+use crate::{Rules, Side, Sides, Value};
+
+/// Keys that are looked up together, when only some are compared.
+const KEYS_AT_ONCE: usize = 50_000;
+const WRITE_BUFFER: usize = 64 << 10;
+
+/// What two stores can both carry, as BSON.
+pub trait Form: Send + Sync {
+    /// Appends a side's document in this form, and gives the key that it is matched on.
+    ///
+    /// Equal bytes must mean equal documents. Unequal bytes are left to [`Self::reconcile`].
+    fn shape(&self, side: Side, document: &[u8], out: &mut Vec<u8>) -> Result<Value>;
+
+    /// Shapes two documents of one key together, for what neither can say alone.
+    fn reconcile(&self, documents: Sides<&[u8]>) -> Result<Sides<Vec<u8>>> {
+        let shape = |side| {
+            let mut shaped = Vec::new();
+            self.shape(side, documents[side], &mut shaped).map(|_| shaped)
+        };
+        Sides::new(shape).transpose()
+    }
+
+    /// Every key that a side might store a document of this key under, if they can be listed.
+    fn stored_keys(&self, side: Side, key: &Value) -> Option<Vec<Value>>;
+
+    /// The only keys to compare, unless that is all of them.
+    fn only(&self) -> Option<Box<dyn Iterator<Item = Result<Value>> + '_>> {
+        None
+    }
+}
+
+/// Documents as their store has them, under its own keys. The methods are those of [`Table`].
+pub(crate) trait Stored: Send + Sync {
+    fn count(&self) -> Result<u64>;
+    fn sample(&self, size: u64) -> Result<Vec<Value>>;
+    fn each_document(&self, part: &Part, sink: &mut ScanSink) -> Result<()>;
+    fn documents(&self, wanted: &[Entry<&[u8]>], sink: &mut DocumentSink) -> Result<()>;
+    fn was_written(&self) -> Result<bool>;
+}
+
+impl Stored for Box<dyn Table + '_> {
+    fn count(&self) -> Result<u64> {
+        (**self).count()
+    }
+
+    fn sample(&self, size: u64) -> Result<Vec<Value>> {
+        (**self).sample(size)
+    }
+
+    fn each_document(&self, part: &Part, sink: &mut ScanSink) -> Result<()> {
+        (**self).each_document(part, sink)
+    }
+
+    fn documents(&self, wanted: &[Entry<&[u8]>], sink: &mut DocumentSink) -> Result<()> {
+        (**self).documents(wanted, sink)
+    }
+
+    fn was_written(&self) -> Result<bool> {
+        (**self).was_written()
+    }
+}
+
+/// If one table offers a form, puts the other in it.
+pub(crate) fn apply<'a>(
+    tables: Sides<Box<dyn Table + 'a>>,
+    rules: &Rules,
+) -> Sides<Box<dyn Table + 'a>> {
+    let shaped = |table: Box<dyn Table + 'a>, side, form| -> Box<dyn Table + 'a> {
+        let Facts { documents, bytes, looked_up_by, .. } = table.facts().clone();
+        let facts = Facts { documents, bytes, ..Facts::default() };
+        let needs_locators = looked_up_by.is_some();
+        Box::new(Shaped { needs_locators, ..Shaped::new(table, side, form, rules, facts) })
+    };
+    match (tables.source.form(), tables.target.form()) {
+        (Some(form), None) => Sides { target: shaped(tables.target, Side::Target, form), ..tables },
+        (None, Some(form)) => Sides { source: shaped(tables.source, Side::Source, form), ..tables },
+        _ => tables,
+    }
+}
+
+/// A table whose keys and hashes are those of its documents in a form.
+pub(crate) struct Shaped<S> {
+    stored: S,
+    side: Side,
+    form: Arc<dyn Form>,
+    rules: Rules,
+    facts: Facts,
+    /// Whether the store needs more than a document's key to find it again.
+    needs_locators: bool,
+    /// The stored keys that differ from the form's. A locator is one past a place in here, or 0.
+    stored_keys: Mutex<Option<Spool>>,
+}
+
+impl<S: Stored> Shaped<S> {
+    pub fn new(stored: S, side: Side, form: Arc<dyn Form>, rules: &Rules, facts: Facts) -> Self {
+        let (rules, stored_keys) = (rules.clone(), Mutex::default());
+        Self { stored, side, form, rules, facts, needs_locators: false, stored_keys }
+    }
+
+    /// Visits each document's stored entry, its key in the form, and its bytes in the form.
+    fn scan(
+        &self,
+        part: &Part,
+        visit: &mut impl FnMut(Entry<&[u8]>, Value, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let mut shaped = Vec::new();
+        let mut read = |keys: Option<&[Value]>| {
+            let stored_keys = |key| self.form.stored_keys(self.side, key);
+            let stored: Option<Vec<_>> = keys.and_then(|it| it.iter().map(stored_keys).collect());
+            let part = stored.map_or(Part::WHOLE, |it| Part::points(it.into_iter().flatten()));
+            self.stored.each_document(&part, &mut |stored, document| {
+                shaped.clear();
+                let key = self.form.shape(self.side, document, &mut shaped)?;
+                if keys.is_none_or(|keys| key.is_among(keys)) {
+                    visit(stored, key, &shaped)?;
+                }
+                Ok(ControlFlow::Continue(()))
+            })
+        };
+        match (part, self.form.only()) {
+            (Part::Range(None, None), None) => read(None),
+            (Part::Range(None, None), Some(mut only)) => loop {
+                let mut keys = only.by_ref().take(KEYS_AT_ONCE).collect::<Result<Vec<_>>>()?;
+                if keys.is_empty() {
+                    return Ok(());
+                }
+                keys.sort_unstable();
+                read(Some(&keys))?;
+            },
+            (Part::Points(keys), None) => read(Some(keys)),
+            _ => bail!("a table that is converted cannot be read in such parts"),
+        }
+    }
+
+    fn stored_entry(&self, entry: Entry<&[u8]>) -> Result<Entry> {
+        let Some(place) = entry.locator.checked_sub(1) else { return Ok(entry.owned()) };
+        let spool = self.stored_keys.lock();
+        let spool = spool.as_ref().context("no key was kept")?;
+        let mut reader = spool.read(place..spool.length());
+        ensure!(reader.advance()?, "a key was not kept");
+        Ok(reader.entry)
+    }
+}
+
+impl<S: Stored> Table for Shaped<S> {
+    fn facts(&self) -> &Facts {
+        &self.facts
+    }
+
+    fn form(&self) -> Option<Arc<dyn Form>> {
+        Some(self.form.clone())
+    }
+
+    fn count(&self) -> Result<u64> {
+        self.stored.count()
+    }
+
+    fn sample(&self, size: u64) -> Result<Vec<Value>> {
+        let mut keys = Vec::new();
+        self.stored.each_document(
+            &Part::points(self.stored.sample(size)?),
+            &mut |_, document| {
+                keys.push(self.form.shape(self.side, document, &mut Vec::new())?);
+                Ok(ControlFlow::Continue(()))
+            },
+        )?;
+        Ok(keys)
+    }
+
+    fn digest(&self, part: &Part, read: &dyn Fn(u64)) -> Result<Digest> {
+        Digest::of(read, |add| {
+            self.scan(part, &mut |_, _, shaped| self.rules.term(shaped).map(&mut *add))
+        })
+    }
+
+    fn entries(&self, part: &Part, sink: &mut EntrySink) -> Result<()> {
+        let mut spool = self.stored_keys.lock();
+        let spool = spool.insert(Spool::new()?);
+        let mut unwritten = Vec::new();
+        self.scan(part, &mut |stored, key, shaped| {
+            let mut locator = 0;
+            if self.needs_locators || stored.key != key.borrowed() {
+                locator = spool.length() + unwritten.len() as u64 + 1;
+                spool::encode(stored, &mut unwritten);
+            }
+            if unwritten.len() >= WRITE_BUFFER {
+                spool.append(&unwritten)?;
+                unwritten.clear();
+            }
+            sink(Entry { key: key.borrowed(), hash: self.rules.hash(shaped)?, locator })
+        })?;
+        spool.append(&unwritten).map(drop)
+    }
+
+    fn documents(&self, wanted: &[Entry<&[u8]>], sink: &mut DocumentSink) -> Result<()> {
+        let stored = wanted.iter().map(|it| self.stored_entry(*it)).collect::<Result<Vec<_>>>()?;
+        let stored: Vec<_> = stored.iter().map(Entry::borrowed).collect();
+        self.stored.documents(&stored, &mut |_, document| {
+            sink(self.form.shape(self.side, document, &mut Vec::new())?.borrowed(), document)
+        })
+    }
+
+    fn stored_key(&self, entry: Entry) -> Result<Value> {
+        Ok(self.stored_entry(entry.borrowed())?.key)
+    }
+
+    fn hashed_here(&self) -> Option<String> {
+        Some("the two stores hold values in different ways".into())
+    }
+
+    fn was_written(&self) -> Result<bool> {
+        self.stored.was_written()
+    }
+}
