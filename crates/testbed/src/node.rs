@@ -5,16 +5,19 @@ use std::fs::{self, File};
 use std::net::{Ipv4Addr, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use bsonhash_module::Preload;
 use mongodb::sync::Client;
 use rustix::process::{Pid, Signal, kill_process};
-use tempfile::TempDir;
+use tempfile::{NamedTempFile, TempDir};
 
 use crate::process::{Port, spawn_tethered};
 use crate::{Build, scratch_folder, wait_for};
+
+const CLUSTER_KEY: &str = "testbedkey";
 
 /// How to start servers.
 #[derive(Clone, Debug)]
@@ -25,6 +28,7 @@ pub struct Setup {
     mongod_arguments: Vec<OsString>,
     environment: Vec<(String, OsString)>,
     uri_options: Vec<String>,
+    key_file: Option<Arc<NamedTempFile>>,
 }
 
 impl Setup {
@@ -37,12 +41,21 @@ impl Setup {
             mongod_arguments: Vec::new(),
             environment: Vec::new(),
             uri_options: Vec::new(),
+            key_file: None,
         }
     }
 
     /// Preloads the module.
     pub fn with_operator(self) -> Self {
         Self { preload: true, ..self }
+    }
+
+    /// Demands authentication. A [`Node`]'s own client then logs in as a member would.
+    pub fn with_key_file(self) -> Result<Self> {
+        let file = NamedTempFile::new()?;
+        fs::write(&file, CLUSTER_KEY)?;
+        let setup = self.args(["--keyFile".as_ref(), file.path().as_os_str()]);
+        Ok(Self { key_file: Some(Arc::new(file)), ..setup })
     }
 
     /// Adds arguments for both `mongod` and `mongos`.
@@ -131,7 +144,14 @@ impl Node {
 
     /// A URI for this server alone.
     pub fn uri(&self) -> String {
-        self.setup.uri(&self.address(), "directConnection=true")
+        let address = self.address();
+        match self.setup.key_file {
+            Some(_) => self.setup.uri(
+                &format!("__system:{CLUSTER_KEY}@{address}"),
+                "directConnection=true&authSource=local",
+            ),
+            None => self.setup.uri(&address, "directConnection=true"),
+        }
     }
 
     /// A client of this server alone.

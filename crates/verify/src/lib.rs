@@ -26,6 +26,7 @@ use anyhow::{Result, bail};
 
 pub use compare::{Depth, Observer, Settings, verify};
 pub use endpoint::Endpoint;
+pub use mongo::doctor::{Checkup, Health, examine};
 pub use mongo::{MongoSettings, ReadFrom};
 pub use namespace::{Namespace, Selection};
 pub use pattern::{Pattern, Rename};

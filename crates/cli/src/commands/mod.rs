@@ -1,5 +1,6 @@
 //! The subcommands, a module each.
 
+mod doctor;
 mod exec;
 mod module;
 mod patch;
@@ -11,8 +12,9 @@ use std::process::ExitCode;
 #[derive(clap::Subcommand)]
 pub enum Command {
     Exec(exec::Exec),
-    Patch(patch::Patch),
     Module(module::Module),
+    Patch(patch::Patch),
+    Doctor(doctor::Doctor),
     Sum(sum::Sum),
     Verify(Box<verify::Verify>),
 }
@@ -20,6 +22,7 @@ pub enum Command {
 impl Command {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Doctor(command) => command.run(),
             Self::Exec(command) => command.run(),
             Self::Patch(command) => command.run(),
             Self::Module(command) => command.run(),

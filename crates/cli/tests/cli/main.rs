@@ -1,5 +1,6 @@
 //! The command's `exec`, `sum` and `doctor`, run as users run them.
 
+mod doctor;
 mod exec;
 mod sum;
 
@@ -40,7 +41,7 @@ impl Run {
 
 #[test]
 fn help_shows_examples_and_usage_errors_give_2() {
-    for subcommand in ["exec", "module", "sum"] {
+    for subcommand in ["doctor", "exec", "module", "sum"] {
         let help = run(&[subcommand, "--help"], b"");
         assert!(help.status == 0 && help.stdout.contains(&format!("  bsonhash {subcommand} ")));
     }

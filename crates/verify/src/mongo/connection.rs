@@ -20,7 +20,7 @@ use crate::endpoint::Transient;
 use crate::raw;
 
 /// Workers poll their own queries. This thread only watches sockets and servers.
-static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     Builder::new_multi_thread().worker_threads(1).enable_all().build().expect("a thread starts")
 });
 
@@ -208,7 +208,7 @@ pub fn number(reply: &[u8], name: &str) -> Result<Option<u64>> {
     Ok(raw::field(reply, name)?.and_then(|it| it.number()).map(|it| it as u64))
 }
 
-fn plain(error: mongodb::error::Error) -> Error {
+pub fn plain(error: mongodb::error::Error) -> Error {
     anyhow!(failure::describe(&error))
 }
 

@@ -1,6 +1,7 @@
 //! A MongoDB deployment as an endpoint.
 
 mod connection;
+pub mod doctor;
 mod failure;
 mod open;
 mod operator;

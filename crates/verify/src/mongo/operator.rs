@@ -88,7 +88,7 @@ fn call(operator: &str, input: impl Into<Bson>, field_order: FieldOrder) -> Docu
 }
 
 /// Nested, out of order, and long enough for the vector kernels.
-fn known_document() -> bson::RawDocumentBuf {
+pub fn known_document() -> bson::RawDocumentBuf {
     rawdoc! { "_id": { "b": 1, "a": 2_i64 }, "z": [-0.0, null], "text": "bsonhash ".repeat(61) }
 }
 

@@ -1,0 +1,84 @@
+//! `bsonhash doctor`.
+
+use std::ffi::{OsStr, OsString};
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+use bsonhash_module::Verdict;
+use bsonhash_verify::{Checkup, Health};
+use tabwriter::TabWriter;
+
+use super::exec::ModuleOptions;
+
+/// Check that a binary can load the module, or that a deployment has the operator everywhere
+///
+/// Given a mongod or mongos binary, it runs the module's start-up checks, and starts no server.
+///
+/// Given a URI, it asks each member, each shard's members and each mongos in the URI to hash a known
+/// document, and compares the answers with its own. It only reads, and needs the clusterMonitor role.
+///
+/// The exit status is 0 if all is well, 1 if it found a problem, and 2 if it could not look.
+#[derive(clap::Args)]
+#[command(after_long_help = "\
+Examples:
+  bsonhash doctor /usr/bin/mongod
+  bsonhash doctor mongodb://db1.example.net,db2.example.net
+  BSONHASH_URI='mongodb://monitor:password@db1.example.net' bsonhash doctor")]
+pub struct Doctor {
+    /// A mongod or mongos binary, or a connection string
+    #[arg(value_name = "BINARY|URI", env = "BSONHASH_URI", hide_env_values = true)]
+    subject: OsString,
+
+    #[command(flatten)]
+    module: ModuleOptions,
+}
+
+impl Doctor {
+    pub fn run(self) -> Result<ExitCode> {
+        let text = self.subject.to_string_lossy();
+        let is_well = if text.starts_with("mongodb://") || text.starts_with("mongodb+srv://") {
+            print_checkups(&bsonhash_verify::examine(&text)?)?
+        } else if text.contains([':', '@']) && !std::fs::exists(&self.subject)? {
+            // It may hold a password, so it is not repeated.
+            bail!("not a URI that starts with mongodb:// or mongodb+srv://, nor a binary's path");
+        } else {
+            self.check_binary(&self.subject)?
+        };
+        Ok(if is_well { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+
+    fn check_binary(&self, program: &OsStr) -> Result<bool> {
+        let module = self.module.file.install()?;
+        let verdict = self.module.preload(&module, program).check()?;
+        match &verdict {
+            Verdict::Ready(summary) => writeln!(io::stdout(), "ok: {summary}")?,
+            Verdict::NotLoaded(reason) => writeln!(io::stdout(), "problem: {reason}")?,
+        }
+        Ok(matches!(verdict, Verdict::Ready(_)))
+    }
+}
+
+fn print_checkups(checkups: &[Checkup]) -> Result<bool> {
+    let (mut stdout, mut problems) = (TabWriter::new(io::stdout()), 0);
+    for Checkup { group, address, health } in checkups {
+        let finding = match health {
+            Health::Correct => "ok".into(),
+            Health::Arbiter => "ok: an arbiter needs no operator".into(),
+            Health::Absent => "problem: it does not have $bsonHash".into(),
+            Health::Wrong => "problem: its $bsonHash gives WRONG answers; take it away".into(),
+            Health::Unasked(why) => format!("problem: not checked: {why}"),
+        };
+        problems += usize::from(!matches!(health, Health::Correct | Health::Arbiter));
+        writeln!(stdout, "{group}\t{address}\t{finding}")?;
+    }
+    if checkups.iter().any(|it| it.health == Health::Absent) {
+        writeln!(
+            stdout,
+            "\nStart such a server with `bsonhash exec` or LD_PRELOAD. If you did, a line on its \
+             standard error says why the module stayed out."
+        )?;
+    }
+    stdout.flush()?;
+    Ok(problems == 0 && !checkups.is_empty())
+}

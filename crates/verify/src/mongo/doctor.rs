@@ -1,0 +1,295 @@
+//! Asks every server of a deployment a question whose answer the client knows.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use bson::{Binary, Bson, Decimal128, Document, doc};
+use bsonhash::{Algorithm, FieldOrder, Options};
+use futures_util::{TryStreamExt, future::join_all};
+use mongodb::{
+    Client,
+    error::{Error, ErrorKind},
+    options::{ClientOptions, ReadPreference},
+};
+
+use super::{
+    connection::{RUNTIME, plain},
+    failure::{self, Class, Refused},
+    operator::known_document,
+    uri,
+};
+
+/// One server's answer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Checkup {
+    /// Its shard, its replica set, `mongos` or `standalone`.
+    pub group: String,
+    /// Its host and port.
+    pub address: String,
+    /// How it answered.
+    pub health: Health,
+}
+
+/// How a server answered.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Health {
+    /// As the client does, with every option.
+    Correct,
+    /// It holds no data, so it needs no operator.
+    Arbiter,
+    /// It does not know the operator.
+    Absent,
+    /// It has an operator that gives other answers.
+    Wrong,
+    /// It could not be asked, for this reason.
+    Unasked(String),
+}
+
+/// A checkup of each member, each shard's members and each `mongos` in the URI. It only reads.
+pub fn examine(uri: &str) -> Result<Vec<Checkup>> {
+    RUNTIME.block_on(async {
+        let options = uri::parse(uri).await?;
+        let client = Client::with_options(options.clone()).map_err(plain)?;
+        let doctor = Doctor { options, client, question: Question::new()? };
+        let hello = run(&doctor.client, doc! { "isMaster": 1 }).await.map_err(plain)?;
+        let seeds: Vec<_> = doctor.options.hosts.iter().map(ToString::to_string).collect();
+        Ok(match hello.get_str("setName") {
+            Ok(name) => doctor.set(name, &doctor.client, seeds).await,
+            Err(_) if hello.get_str("msg").is_ok_and(|it| it == "isdbgrid") => {
+                [doctor.each("mongos", seeds).await, doctor.shards().await].concat()
+            }
+            Err(_) => doctor.each("standalone", seeds).await,
+        })
+    })
+}
+
+struct Doctor {
+    options: ClientOptions,
+    client: Client,
+    question: Question,
+}
+
+impl Doctor {
+    fn direct(&self, address: &str) -> Result<Client, Error> {
+        let mut options = self.options.clone();
+        options.hosts = vec![address.parse()?];
+        options.direct_connection = Some(true);
+        options.repl_set_name = None;
+        Client::with_options(options)
+    }
+
+    async fn each(&self, group: &str, addresses: Vec<String>) -> Vec<Checkup> {
+        let checkup = async |address: String| {
+            let health = self.ask(&address).await.unwrap_or_else(|error| health_of(&error));
+            Checkup { group: group.into(), address, health }
+        };
+        join_all(addresses.into_iter().map(checkup)).await
+    }
+
+    async fn ask(&self, address: &str) -> Result<Health, Error> {
+        let client = self.direct(address)?;
+        // Every mongod has this collection, and only a real scan can meet the slot-based engine.
+        let log = client.database("local").collection::<Document>("startup_log");
+        let rows = match log.aggregate([self.question.stage(Bson::Null)]).await {
+            Ok(rows) => rows,
+            // A mongos has no such collection, and a user may have no right to it.
+            Err(error) if matches!(health_of(&error), Health::Unasked(_)) && is_refusal(&error) => {
+                let own_operation = doc! { "$currentOp": { "localOps": true } };
+                let pipeline = [own_operation, self.question.stage(Bson::Null)];
+                client.database("admin").aggregate(pipeline).await?
+            }
+            Err(error) => return Err(error),
+        };
+        let rows: Vec<_> = rows.try_collect().await?;
+        Ok(rows.first().map_or(Health::Wrong, |row| self.question.judge(row)))
+    }
+
+    /// Only a set's configuration names its hidden members.
+    async fn set(&self, group: &str, member: &Client, mut addresses: Vec<String>) -> Vec<Checkup> {
+        let checkup = |address, health| Checkup { group: group.into(), address, health };
+        let mut others = Vec::new();
+        match run(member, doc! { "replSetGetConfig": 1 }).await {
+            Ok(reply) => {
+                let members = reply.get_document("config").into_iter();
+                addresses.clear();
+                for member in members.flat_map(|config| documents(config, "members")) {
+                    let address = member.get_str("host").unwrap_or_default().to_owned();
+                    match member.get_bool("arbiterOnly") {
+                        Ok(true) => others.push(checkup(address, Health::Arbiter)),
+                        _ => addresses.push(address),
+                    }
+                }
+            }
+            Err(error) => {
+                let hello = run(member, doc! { "isMaster": 1 }).await.unwrap_or_default();
+                let listed = ["hosts", "passives"].into_iter().flat_map(|it| hello.get_array(it));
+                let listed: Vec<_> =
+                    listed.flatten().flat_map(Bson::as_str).map(Into::into).collect();
+                addresses = if listed.is_empty() { addresses } else { listed };
+                others.push(checkup("any hidden members".into(), health_of(&error)));
+            }
+        }
+        [self.each(group, addresses).await, others].concat()
+    }
+
+    async fn shards(&self) -> Vec<Checkup> {
+        let reply = match run(&self.client, doc! { "listShards": 1 }).await {
+            Ok(reply) => reply,
+            Err(error) => {
+                let (group, address) = ("shards".into(), "all".into());
+                return vec![Checkup { group, address, health: health_of(&error) }];
+            }
+        };
+        join_all(documents(&reply, "shards").map(|shard| self.shard(shard))).await.concat()
+    }
+
+    async fn shard(&self, shard: &Document) -> Vec<Checkup> {
+        let [name, hosts] = ["_id", "host"].map(|field| shard.get_str(field).unwrap_or_default());
+        let hosts = hosts.rsplit('/').next().unwrap_or_default();
+        let addresses: Vec<_> = hosts.split(',').map(str::to_owned).collect();
+        for address in &addresses {
+            let Ok(member) = self.direct(address) else { continue };
+            if run(&member, doc! { "ping": 1 }).await.is_ok() {
+                return self.set(name, &member, addresses).await;
+            }
+        }
+        self.through_router(name, addresses.len()).await
+    }
+
+    /// For a shard that does not know the cluster's users, or that only routers can reach. A router
+    /// picks among secondaries at random, so it takes several tries to meet them all.
+    async fn through_router(&self, shard: &str, members: usize) -> Vec<Checkup> {
+        const TRIES_PER_MEMBER: usize = 20;
+        let secondary = ReadPreference::SecondaryPreferred { options: None };
+        let preferences = [ReadPreference::Primary, secondary].into_iter().cycle();
+        let mut met = BTreeMap::new();
+        let mut obstacle = "mongos did not choose them".to_owned();
+        for preference in preferences.take(TRIES_PER_MEMBER * members) {
+            let pipeline = [
+                doc! { "$currentOp": {} },
+                doc! { "$match": { "shard": { "$eq": shard } } },
+                self.question.stage("$host".into()),
+            ];
+            let admin = self.client.database("admin");
+            let rows = admin.aggregate(pipeline).selection_criteria(preference.into());
+            match async { rows.await?.try_collect::<Vec<_>>().await }.await {
+                Ok(rows) => met.extend(rows.iter().map(|row| {
+                    (row.get_str("_id").unwrap_or_default().to_owned(), self.question.judge(row))
+                })),
+                Err(error) if health_of(&error) == Health::Absent => {
+                    obstacle = "mongos, or a member of some shard, lacks the operator".into();
+                }
+                Err(error) => {
+                    obstacle = failure::describe(&error);
+                    break;
+                }
+            }
+            if met.len() >= members {
+                break;
+            }
+        }
+        if met.len() < members {
+            let why = format!("no direct connection works with this URI, and {obstacle}");
+            met.insert(
+                format!("{} of {members} members", members - met.len()),
+                Health::Unasked(why),
+            );
+        }
+        met.into_iter()
+            .map(|(address, health)| Checkup { group: shard.into(), address, health })
+            .collect()
+    }
+}
+
+/// Runs an admin command on any member, so that a set without a primary can be examined too.
+async fn run(client: &Client, command: Document) -> Result<Document, Error> {
+    let anywhere = ReadPreference::PrimaryPreferred { options: None };
+    client.database("admin").run_command(command).selection_criteria(anywhere.into()).await
+}
+
+fn documents<'a>(
+    parent: &'a Document,
+    array: &str,
+) -> impl Iterator<Item = &'a Document> + use<'a> {
+    parent.get_array(array).ok().into_iter().flatten().flat_map(Bson::as_document)
+}
+
+fn is_refusal(error: &Error) -> bool {
+    matches!(*error.kind, ErrorKind::Command(_))
+}
+
+fn health_of(error: &Error) -> Health {
+    let message = failure::describe(error);
+    match failure::classify(error) {
+        Class::Refused(code)
+            if (Refused { code, message: String::new() }).is_unknown_operator() =>
+        {
+            Health::Absent
+        }
+        _ => Health::Unasked(message),
+    }
+}
+
+/// Both operators with every option, on one document.
+struct Question {
+    expression: Document,
+    answer: Vec<Bson>,
+}
+
+impl Question {
+    fn new() -> Result<Self> {
+        let sample = known_document();
+        let (mut calls, mut answer) = (Vec::new(), Vec::new());
+        for algorithm in Algorithm::ALL {
+            for field_order in FieldOrder::ALL {
+                let arguments = doc! {
+                    "input": "$$sample",
+                    "algorithm": algorithm.name().to_str()?,
+                    "fieldOrder": field_order.name().to_str()?,
+                };
+                calls.extend([
+                    doc! { "$bsonHash": &arguments },
+                    doc! { "$bsonHashTerm": arguments },
+                ]);
+                let digest = bsonhash::hash(sample.as_bytes(), Options { algorithm, field_order })?;
+                let term: Decimal128 = digest.term().to_string().parse().context("a term")?;
+                let hash = Binary { subtype: 0.into(), bytes: digest.as_bytes().into() };
+                answer.extend([Bson::from(hash), term.into()]);
+            }
+        }
+        // It seems to depend on its input, so that a router's optimiser cannot answer for a shard.
+        let sample = doc! { "$ifNull": ["$absent", { "$literal": Document::try_from(sample)? }] };
+        Ok(Self {
+            expression: doc! { "$let": { "vars": { "sample": sample }, "in": calls } },
+            answer,
+        })
+    }
+
+    /// Inside `$group`, because an engine can get that wrong while `$project` is right.
+    fn stage(&self, key: Bson) -> Document {
+        doc! { "$group": { "_id": key, "answer": { "$first": &self.expression } } }
+    }
+
+    fn judge(&self, row: &Document) -> Health {
+        match row.get_array("answer") {
+            Ok(answer) if *answer == self.answer => Health::Correct,
+            _ => Health::Wrong,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_wrong_part_makes_a_wrong_answer() {
+        let question = Question::new().unwrap();
+        assert_eq!(question.judge(&doc! { "answer": &question.answer }), Health::Correct);
+        for index in 0..question.answer.len() {
+            let mut answer = question.answer.clone();
+            answer[index] = answer[(index + 2) % answer.len()].clone();
+            assert_eq!(question.judge(&doc! { "answer": answer }), Health::Wrong);
+        }
+    }
+}
