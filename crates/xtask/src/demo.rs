@@ -1,14 +1,16 @@
 //! `cargo demo`.
 
 use std::collections::BTreeSet;
+use std::env;
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use bson::{Bson, Decimal128, Document, doc};
+use bson::{Bson, Decimal128, Document, RawDocumentBuf, doc};
 use bsonhash::{Digest, Options};
 use bsonhash_testbed::{Build, Deployment, Setup};
 use mongodb::sync::Collection;
 
-/// Start a real mongod with the operator, and show what it does
+/// Start a real mongod with the operator, show what it does, then verify a copy of its data
 #[derive(clap::Args)]
 pub struct Demo {}
 
@@ -20,7 +22,22 @@ impl Demo {
         let source = start(&setup)?;
         let shop = source.client()?.database("shop");
         show_number_types(&shop.collection("numbers"))?;
-        hash_orders(&shop.collection("orders"))
+        hash_orders(&shop.collection("orders"))?;
+
+        let target = start(&setup)?;
+        let copy = target.client()?.database("shop");
+        for name in shop.list_collection_names().run()? {
+            let documents = shop.collection::<RawDocumentBuf>(&name).find(doc! {}).run()?;
+            let documents = documents.collect::<Result<Vec<_>, _>>()?;
+            copy.collection::<RawDocumentBuf>(&name).insert_many(documents).run()?;
+        }
+        println!("It now holds a copy of the data.");
+        verify(&source, &target, 0)?;
+
+        println!("\nOn the copy, order 1234's cents become a double of the same value.");
+        let to_double = vec![doc! {"$set": {"cents": {"$toDouble": "$cents"}}}];
+        copy.collection::<Document>("orders").update_one(doc! {"_id": 1234}, to_double).run()?;
+        verify(&source, &target, 1)
     }
 }
 
@@ -32,6 +49,24 @@ fn start(setup: &Setup) -> Result<Deployment> {
     let ready = said.strip_prefix("bsonhash: ready: ").context(said.to_owned())?;
     println!("\nAt {}, {ready}.", server.nodes[0].address());
     Ok(server)
+}
+
+fn verify(source: &Deployment, target: &Deployment, expected: i32) -> Result<()> {
+    let uris = [source, target].map(|it| format!("mongodb://{}", it.nodes[0].address()));
+    println!("\n$ bsonhash verify {}", uris.join(" "));
+    let mut cargo = Command::new(env!("CARGO"));
+    // Build scripts that watch this package's variables would run again if they inherited them.
+    for (name, _) in env::vars_os() {
+        if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|it| name.to_string_lossy().starts_with(it))
+        {
+            cargo.env_remove(name);
+        }
+    }
+    cargo.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."));
+    let status =
+        cargo.args(["run", "--quiet", "--bin", "bsonhash", "verify"]).args(uris).status()?;
+    ensure!(status.code() == Some(expected), "verify should exit with {expected}, not {status}");
+    Ok(())
 }
 
 fn hash_of_root() -> Document {
