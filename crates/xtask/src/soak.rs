@@ -1,8 +1,8 @@
 //! `cargo xtask soak`.
 
 use std::collections::BTreeMap;
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{fs, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use bson::{Document, doc};
@@ -26,8 +26,8 @@ pub struct Soak {
 
 const CLIENTS: u64 = 16;
 const DOCUMENTS: i32 = 2000;
-/// The allocator's own drift. At a few hundred thousand queries, a leak in each exceeds it.
-const MOST_GROWTH: i64 = 8 << 20;
+/// The drift of the server's own caches. At a few hundred thousand queries, a leak in each exceeds it.
+const MOST_GROWTH: i64 = 4 << 20;
 const TIMED_OUT: i32 = 50;
 /// The codes of an operation, a cursor or a plan that was killed.
 const KILLED: [i32; 4] = [11601, 237, 43, 175];
@@ -43,13 +43,12 @@ impl Soak {
         collection.insert_many((0..DOCUMENTS).map(document)).run()?;
 
         let end = Instant::now() + Duration::from_secs(self.seconds);
-        let pid = server.nodes[0].pid();
         let (heap, tallies) = thread::scope(|scope| {
             let collection = &collection;
             let spawn =
                 |seed| scope.spawn(move || query_until(end, collection, Rng::with_seed(seed)));
             let clients: Vec<_> = (0..CLIENTS).map(spawn).collect();
-            let heap = kill_and_watch_until(end, &client, pid);
+            let heap = kill_and_watch_until(end, &client);
             let join =
                 |client: thread::ScopedJoinHandle<_>| client.join().expect("no client panics");
             (heap, clients.into_iter().map(join).collect::<Result<Vec<Tally>>>())
@@ -82,8 +81,8 @@ fn median(samples: &[i64]) -> i64 {
     sorted[sorted.len() / 2]
 }
 
-/// Kills a running query ten times a second, and returns the server's private memory each time.
-fn kill_and_watch_until(end: Instant, client: &Client, pid: u32) -> Result<Vec<i64>> {
+/// Kills a running query ten times a second, and returns the server's allocated bytes each time.
+fn kill_and_watch_until(end: Instant, client: &Client) -> Result<Vec<i64>> {
     let (admin, mut heap) = (client.database("admin"), Vec::new());
     while Instant::now() < end {
         let running = admin.run_command(doc! {"currentOp": 1, "ns": "soak.documents"}).run()?;
@@ -92,9 +91,14 @@ fn kill_and_watch_until(end: Instant, client: &Client, pid: u32) -> Result<Vec<i
         {
             admin.run_command(doc! {"killOp": 1, "op": operation.get("opid")}).run()?;
         }
-        let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
-        let kibibytes = status.split("RssAnon:").nth(1).and_then(|it| it.split_whitespace().next());
-        heap.push(kibibytes.context("the server is gone")?.parse::<i64>()? << 10);
+        let status = admin.run_command(doc! {"serverStatus": 1}).run()?;
+        let in_use = status
+            .get_document("tcmalloc")?
+            .get_document("generic")?
+            .get("current_allocated_bytes");
+        heap.push(bson::deserialize_from_bson(
+            in_use.context("the allocator has no count")?.clone(),
+        )?);
         thread::sleep(Duration::from_millis(100));
     }
     Ok(heap)
