@@ -202,6 +202,11 @@ fn equal_data(bench: &mut Bench, count: u64) -> Result<()> {
         let [small, large] = bench.race([("small", first, 0), ("large", second, 0)])?;
         show(&format!("time for ten times the data, {how}"), large / small, "times", Some(11.0));
     }
+    let copy = bench.0[1].client.database("large").collection::<RawDocumentBuf>("c");
+    copy.delete_one(doc! { "_id": id(count, Ids::Ordered) }).run()?;
+    let (what, cost) = (format!("{} with one missing", 10 * count), bench.run("large", &[], 1)?);
+    show(&format!("{what}: traffic a document"), cost.traffic / (10 * count) as f64, "B", None);
+    show_memory(&what, &cost, MEMORY_TARGET);
     bench.drop_database("small").and(bench.drop_database("large"))
 }
 

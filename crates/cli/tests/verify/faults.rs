@@ -173,6 +173,20 @@ fn an_error_in_one_collection_is_named_and_stops_no_other() {
 }
 
 #[test]
+fn digests_that_differ_count_even_without_room_to_sort() {
+    let case = Case::new("no_room").filled(50_000);
+    case.target.delete("c", 1);
+    let output = command()
+        .args([&case.source.uri, &case.target.uri])
+        .env("TMPDIR", "/no/such/folder")
+        .output()
+        .unwrap();
+    let text = String::from_utf8(output.stdout).unwrap();
+    assert!(text.contains("digest is") && text.contains("cannot keep keys in /no/such"), "{text}");
+    assert_eq!(output.status.code(), Some(1));
+}
+
+#[test]
 fn a_server_that_dies_gives_no_pass() {
     let server = std::sync::Arc::new(std::sync::Mutex::new(loaded().standalone().unwrap()));
     let case = Case::between(&OLD, &server.lock().unwrap(), "dies").filled(3);

@@ -69,9 +69,22 @@ fn digests<'a>(unit: &Unit<'a>) -> Result<Vec<Unit<'a>>> {
     }
     if digests.source == digests.target {
         pair.findings.compared(Sides::new(|side| digests[side].count));
-    } else if let Some(ranges) = plan::narrow(unit)? {
+        return Ok(Vec::new());
+    }
+    // The difference stands even if the documents behind it cannot be found.
+    locate(unit).inspect_err(|_| {
+        let text = |side| format!("{} documents, {:x}", digests[side].count, digests[side].sum);
+        pair.findings.metadata("digest".into(), Sides::new(|side| Some(Value::of(text(side)))));
+    })
+}
+
+/// Finds the documents that make a unit's digests differ, or gives smaller units to look in.
+fn locate<'a>(unit: &Unit<'a>) -> Result<Vec<Unit<'a>>> {
+    let Unit { pair, part, .. } = unit;
+    if let Some(ranges) = plan::narrow(unit)? {
         return Ok(ranges);
-    } else if !entries(pair, part, false)? {
+    }
+    if !entries(pair, part, false)? {
         pair.findings.caveat(merge::UNSTEADY.into());
     }
     Ok(Vec::new())
