@@ -131,7 +131,9 @@ impl Bench {
             .arg(&diff_file)
             .args(flags);
 
-        let (traffic_before, servers_before, started) = (traffic()?, servers()?, Instant::now());
+        // Asking for the traffic is traffic too, so that is measured and taken off.
+        let (unasked, traffic_before) = (traffic()?, traffic()?);
+        let (servers_before, started) = (servers()?, Instant::now());
         let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
         let (mut peak, mut server_memory) = (0.0, 0.0_f64);
         while child.try_wait()?.is_none() {
@@ -148,7 +150,8 @@ impl Bench {
         );
         let found = fs::read(diff_file)?.iter().filter(|&&byte| byte == b'\n').count() as u64;
         ensure!(found == differences, "found {found} differences in {database}, of {differences}");
-        Ok(Cost { seconds, memory: peak, server_memory, traffic: traffic()? - traffic_before })
+        let traffic = traffic()? - traffic_before - (traffic_before - unasked);
+        Ok(Cost { seconds, memory: peak, server_memory, traffic })
     }
 
     /// The least time of each of two runs. They take turns, so that other load hits both alike.

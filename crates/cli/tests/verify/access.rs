@@ -204,6 +204,19 @@ fn no_mistake_in_a_uri_shows_its_password() {
 }
 
 #[test]
+fn an_application_s_uri_works_as_it_is() {
+    let case = Case::new("application").filled(3);
+    for options in [
+        "compressors=zstd",
+        "compressors=zstd,zlib&retryWrites=true&w=majority",
+        "compressors=snappy&maxPoolSize=1",
+    ] {
+        let uri = format!("mongodb://{}/application?{options}", NEW.nodes[0].address());
+        verify(&case.source.uri, &uri, &["--client-hashing"]).is_same();
+    }
+}
+
+#[test]
 fn a_uri_can_come_from_the_environment() {
     let case = GUARDED.case("environment").filled(3);
     case.target.delete("c", 1);

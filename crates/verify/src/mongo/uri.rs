@@ -23,18 +23,30 @@ pub async fn parse(uri: &str) -> Result<ClientOptions> {
         "the URI has an @ after its hosts; in a password, write / as %2F, ? as %3F and @ as %40"
     );
 
-    let mut options = ClientOptions::parse(uri).await.map_err(|error| {
-        let message = failure::describe(&error);
-        if secrets(rest).any(|secret| message.to_lowercase().contains(&secret.to_lowercase())) {
-            anyhow!("the URI is not valid; check its form, and percent-encode its password")
-        } else {
-            anyhow!("the URI cannot be used: {message}")
-        }
-    })?;
+    let mut options =
+        ClientOptions::parse(with_known_compressors(uri, options)).await.map_err(|error| {
+            let message = failure::describe(&error);
+            if secrets(rest).any(|secret| message.to_lowercase().contains(&secret.to_lowercase())) {
+                anyhow!("the URI is not valid; check its form, and percent-encode its password")
+            } else {
+                anyhow!("the URI cannot be used: {message}")
+            }
+        })?;
     options.server_selection_timeout.get_or_insert(PATIENCE);
     options.connect_timeout.get_or_insert(PATIENCE);
     options.app_name.get_or_insert_with(|| "bsonhash".into());
     Ok(options)
+}
+
+/// Compressors are offers to the server, but the driver refuses a URI with one that it lacks.
+fn with_known_compressors(uri: &str, options: &str) -> String {
+    let options_kept = options.split('&').filter_map(|option| match option.split_once('=') {
+        Some((name, offers)) if name.eq_ignore_ascii_case("compressors") => {
+            offers.contains("snappy").then_some("compressors=snappy")
+        }
+        _ => Some(option),
+    });
+    uri[..uri.len() - options.len()].to_owned() + &options_kept.collect::<Vec<_>>().join("&")
 }
 
 /// Every piece of a URI that may be secret, as written and as decoded.
