@@ -11,6 +11,7 @@
 //! Servers end and their data goes when they are dropped, or when the process ends, so tests can
 //! share a deployment in a `static`.
 
+pub mod aws;
 mod build;
 mod deployment;
 pub mod jstests;

@@ -18,6 +18,7 @@ mod rules;
 mod sides;
 mod sort;
 mod spool;
+pub mod stores;
 mod value;
 
 use std::path::Path;
@@ -34,16 +35,22 @@ pub use rules::Rules;
 pub use sides::{Side, Sides};
 pub use value::Value;
 
+fn is_mongodb_uri(address: &str) -> bool {
+    address.starts_with("mongodb://") || address.starts_with("mongodb+srv://")
+}
+
 /// Opens what a user named: a MongoDB URI, or the path of a `mongodump` folder or archive.
 ///
 /// `address` may hold a password, so no error repeats it.
 pub fn connect(address: &str, settings: &MongoSettings) -> Result<Box<dyn Endpoint>> {
-    if address.starts_with("mongodb://") || address.starts_with("mongodb+srv://") {
+    if is_mongodb_uri(address) {
         return Ok(Box::new(mongo::Deployment::connect(address, settings)?));
     }
     let path = Path::new(address);
     if address.contains([':', '@']) && !path.exists() {
-        bail!("not a URI that starts with mongodb:// or mongodb+srv://, nor the path of a dump");
+        bail!(
+            "not a URI that starts with mongodb://, mongodb+srv://, dynamodb:// or s3://, nor the path of a dump"
+        );
     }
     dump::open(path)
 }

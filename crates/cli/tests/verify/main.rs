@@ -12,5 +12,6 @@ mod output;
 mod planted;
 mod replicas;
 mod sharding;
+mod stores;
 mod support;
 mod versions;

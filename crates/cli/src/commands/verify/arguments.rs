@@ -13,6 +13,8 @@ use bsonhash_verify::{
 use clap::builder::{RangedU64ValueParser, TypedValueParser};
 use clap::{ValueEnum, value_parser};
 
+use super::stores::StoreArguments;
+
 /// Prove that two deployments or dumps hold the same data, or say exactly what differs
 ///
 /// Compares every user collection: documents byte for byte, and indexes, options, validators,
@@ -29,11 +31,13 @@ Examples:
   bsonhash verify mongodb://old.example mongodb://new.example --diff-file diff.jsonl
   bsonhash verify mongodb://old.example/shop mongodb://new.example --exclude 'shop.tmp_*'
   bsonhash verify backup.archive.gz mongodb://restored.example
+  bsonhash verify dynamodb://us-east-1 mongodb://new.example/shop --convert change
+  bsonhash verify mongodb://old.example/shop s3://lake/exports
   BSONHASH_SOURCE=\"$(cat old.uri)\" BSONHASH_TARGET=\"$(cat new.uri)\" bsonhash verify"
 )]
 pub struct Verify {
     /// The source, then the target: each a mongodb:// or mongodb+srv:// URI, or a mongodump folder
-    /// or archive
+    /// or archive; or from dynamodb://REGION; or to Parquet at s3://BUCKET/PREFIX or in a folder
     ///
     /// A database in a URI's path limits the run to it. To keep a password out of the process
     /// list, leave that side out and put it in BSONHASH_SOURCE or BSONHASH_TARGET.
@@ -108,6 +112,9 @@ pub struct Verify {
     /// Print the report as JSON
     #[arg(long, help_heading = OUTPUT)]
     pub(super) json: bool,
+
+    #[command(flatten)]
+    pub(super) stores: StoreArguments,
 }
 
 const WHAT: &str = "What to compare";

@@ -52,13 +52,16 @@ fn cannot_write(path: &Path) -> String {
     format!("cannot write the diff file {}", path.display())
 }
 
-/// Whether `path` is an archive, or one of the files of a dump folder, by any of its names.
+/// Whether `path` is an archive, or one of the files of a dump or an export, by any of its names.
 fn is_part_of(path: &Path, dump: &Path) -> bool {
     let is_dump_file = |file: &Path| {
         let name = file.to_string_lossy();
-        file == dump || [".bson", ".json", ".gz"].iter().any(|extension| name.ends_with(extension))
+        file == dump
+            || [".bson", ".json", ".gz", ".parquet"]
+                .iter()
+                .any(|extension| name.ends_with(extension))
     };
-    let files = walkdir::WalkDir::new(dump).max_depth(2).follow_links(true).into_iter().flatten();
+    let files = walkdir::WalkDir::new(dump).max_depth(7).follow_links(true).into_iter().flatten();
     path.is_file()
         && files
             .map(|it| it.into_path())

@@ -3,6 +3,7 @@
 mod arguments;
 mod diff_file;
 mod progress;
+mod stores;
 mod text;
 
 use std::io::{self, Write};
@@ -55,6 +56,9 @@ impl Verify {
     fn compare(&self) -> Result<Output> {
         let (addresses, settings, mongo) =
             (self.addresses()?, self.settings()?, self.mongo_settings());
+        if let Some(output) = self.compare_stores(&addresses, &settings, &mongo)? {
+            return Ok(output);
+        }
         let endpoints = Sides::at_once(|side| bsonhash_verify::connect(&addresses[side], &mongo))
             .transpose()?;
         let listener = Listener {
@@ -68,8 +72,14 @@ impl Verify {
         };
         let report =
             bsonhash_verify::verify(Sides::new(|side| &*endpoints[side]), &settings, &listener)?;
-        listener.diff_file.map(DiffFile::finish).transpose()?;
-        let first_differences = listener.first_differences.into_inner().expect("no worker panics");
+        listener.finish(report)
+    }
+}
+
+impl Listener {
+    fn finish(self, report: Report) -> Result<Output> {
+        self.diff_file.map(DiffFile::finish).transpose()?;
+        let first_differences = self.first_differences.into_inner().expect("no worker panics");
         Ok(Output { exit_code: report.verdict.exit_code(), report, first_differences })
     }
 }

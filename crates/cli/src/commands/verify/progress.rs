@@ -52,6 +52,11 @@ impl Progress {
         self.bar.inc(documents);
     }
 
+    /// Prints a line above the bar.
+    pub fn say(&self, line: &str) {
+        let _ = self.bar.suspend(|| writeln!(io::stderr(), "{line}"));
+    }
+
     pub fn count_difference(&self) {
         self.differences.fetch_add(1, Relaxed);
     }

@@ -22,9 +22,12 @@ pub struct Outcome {
 }
 
 pub fn verify(source: &str, target: &str, flags: &[&str]) -> Outcome {
+    verify_with(command(), source, target, flags)
+}
+
+pub fn verify_with(mut command: Command, source: &str, target: &str, flags: &[&str]) -> Outcome {
     println!("verify {flags:?}");
     let diff_file = tempfile::NamedTempFile::new().unwrap();
-    let mut command = command();
     command.args([source, target, "--json", "--diff-file"]).arg(diff_file.path()).args(flags);
     let output = command.output().unwrap();
     let lines = fs::read_to_string(diff_file.path()).unwrap();

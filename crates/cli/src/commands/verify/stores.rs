@@ -1,0 +1,200 @@
+//! The options and runs of `bsonhash verify` that involve DynamoDB or Parquet.
+
+use std::num::NonZeroU32;
+use std::sync::Mutex;
+
+use anyhow::{Result, bail};
+use bson::DateTime;
+use bsonhash_verify::report::Difference;
+use bsonhash_verify::stores::{self, Convert, DynamoDbSettings, ExportSettings, Store};
+use bsonhash_verify::{Depth, MongoSettings, Namespace, Observer, Settings, Sides};
+use clap::ValueEnum;
+use indicatif::HumanCount;
+
+use super::diff_file::DiffFile;
+use super::progress::Progress;
+use super::{Listener, Output, Verify, text};
+
+#[derive(clap::Args)]
+pub struct StoreArguments {
+    /// NimoShake's convert.type [default: mchange, as in NimoShake]
+    #[arg(long, value_name = "TYPE", help_heading = DYNAMODB)]
+    convert: Option<Conversion>,
+
+    /// NimoShake's convert._id: what goes before an attribute called _id [default: pre]
+    #[arg(long, value_name = "TEXT", help_heading = DYNAMODB)]
+    id_prefix: Option<String>,
+
+    /// Take a number for the same if the conversion only rounded it
+    #[arg(long, help_heading = DYNAMODB)]
+    accept_lost_precision: bool,
+
+    /// Scan at most N items in a request [default: 1 MB of them]
+    #[arg(long, value_name = "N", help_heading = DYNAMODB)]
+    page_size: Option<NonZeroU32>,
+
+    /// Compare only documents with an exported change at or after this date or RFC 3339 time
+    #[arg(long, value_name = "TIME", value_parser = parse_time, help_heading = PARQUET)]
+    since: Option<DateTime>,
+
+    /// Compare only documents with an exported change before this date or RFC 3339 time
+    #[arg(long, value_name = "TIME", value_parser = parse_time, help_heading = PARQUET)]
+    until: Option<DateTime>,
+
+    /// DMS's TimestampColumnName: a column that says when a change was made
+    #[arg(long, value_name = "NAME", help_heading = PARQUET)]
+    commit_time_column: Option<String>,
+}
+
+const DYNAMODB: &str = "From DynamoDB";
+const PARQUET: &str = "To Parquet";
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Conversion {
+    Raw,
+    Change,
+    Mchange,
+}
+
+fn parse_time(text: &str) -> Result<DateTime, &'static str> {
+    DateTime::parse_rfc3339_str(text)
+        .or_else(|_| DateTime::parse_rfc3339_str(format!("{text}T00:00:00Z")))
+        .map_err(|_| "expected a date in UTC like 2026-01-31, or a time like 2026-01-31T18:00:00Z")
+}
+
+/// Fails with the first reason that holds, after the option that it is about.
+fn refuse(reasons: &[(bool, &str, &str)]) -> Result<()> {
+    match reasons.iter().find(|(holds, ..)| *holds) {
+        Some((_, option, why)) => bail!("{option} {why}"),
+        None => Ok(()),
+    }
+}
+
+impl Verify {
+    /// Makes the run if it involves one of these stores.
+    pub(super) fn compare_stores(
+        &self,
+        addresses: &Sides<String>,
+        settings: &Settings,
+        mongo: &MongoSettings,
+    ) -> Result<Option<Output>> {
+        let (store, options) = (Store::between(addresses)?, &self.stores);
+        options.check(store, settings, mongo)?;
+        let Some(store) = store else { return Ok(None) };
+        let create = |path| DiffFile::create(path, addresses);
+        let listener = Listener {
+            diff_file: self.diff_file.as_deref().map(create).transpose()?,
+            progress: Progress::start(),
+            first_differences: Mutex::default(),
+        };
+        let report = match store {
+            Store::DynamoDb => {
+                let observer = CountsFirst(&listener);
+                stores::verify_dynamodb(addresses, mongo, &options.dynamodb(), settings, &observer)?
+            }
+            Store::Export => {
+                stores::verify_export(addresses, mongo, &options.export(), settings, &listener)?
+            }
+        };
+        listener.finish(report).map(Some)
+    }
+}
+
+/// Shows the counts that cost nothing before any item is read.
+struct CountsFirst<'a>(&'a Listener);
+
+impl Observer for CountsFirst<'_> {
+    fn estimated(&self, collection: &Namespace, documents: Sides<u64>) {
+        let (items, documents) = (HumanCount(documents.source), HumanCount(documents.target));
+        let line = format!(
+            "{collection}: {items} items by DynamoDB's count, which can be six hours old, and \
+             {documents} documents"
+        );
+        self.0.progress.say(&text::printable(&line));
+    }
+
+    fn planned(&self, documents: u64) {
+        self.0.planned(documents);
+    }
+
+    fn advanced(&self, documents: u64) {
+        self.0.advanced(documents);
+    }
+
+    fn found(&self, difference: Difference) -> Result<()> {
+        self.0.found(difference)
+    }
+}
+
+impl StoreArguments {
+    /// Refuses every option that would have no effect on this run.
+    fn check(
+        &self,
+        store: Option<Store>,
+        settings: &Settings,
+        mongo: &MongoSettings,
+    ) -> Result<()> {
+        if store != Some(Store::DynamoDb) {
+            let why = "needs a dynamodb:// source";
+            refuse(&[
+                (self.convert.is_some(), "--convert", why),
+                (self.id_prefix.is_some(), "--id-prefix", why),
+                (self.accept_lost_precision, "--accept-lost-precision", why),
+                (self.page_size.is_some(), "--page-size", why),
+            ])?;
+        }
+        if store != Some(Store::Export) {
+            let why = "needs a target on s3://, or a folder that holds Parquet files";
+            refuse(&[
+                (self.since.is_some(), "--since", why),
+                (self.until.is_some(), "--until", why),
+                (self.commit_time_column.is_some(), "--commit-time-column", why),
+            ])?;
+        }
+        let Some(store) = store else { return Ok(()) };
+        let because = |cause| format!("cannot be used with {}, {cause}", store.name());
+        let is_interval = self.since.or(self.until).is_some();
+        refuse(&[
+            (settings.filter.is_some(), "--filter", &because("which cannot run a MongoDB query")),
+            (settings.range_size.is_some(), "--range-size", &because("which has no key ranges")),
+            (
+                mongo.accept_renumbered_arrays,
+                "--accept-renumbered-arrays",
+                &because("since no server hashes for it"),
+            ),
+            (
+                self.accept_lost_precision && matches!(self.convert, Some(Conversion::Raw)),
+                "--accept-lost-precision",
+                "cannot be used with --convert raw, which loses none",
+            ),
+            (
+                is_interval && settings.depth != Depth::Full,
+                "--since or --until",
+                "compares every change, so it cannot be used with --sample or --count-only",
+            ),
+            (
+                self.since.zip(self.until).is_some_and(|(since, until)| since >= until),
+                "--since",
+                "must come before --until",
+            ),
+        ])
+    }
+
+    fn dynamodb(&self) -> DynamoDbSettings {
+        DynamoDbSettings {
+            convert: match self.convert {
+                Some(Conversion::Raw) => Convert::Raw,
+                Some(Conversion::Change) => Convert::Change,
+                Some(Conversion::Mchange) | None => Convert::MChange,
+            },
+            id_prefix: self.id_prefix.as_deref().unwrap_or("pre").into(),
+            accept_lost_precision: self.accept_lost_precision,
+            page_size: self.page_size,
+        }
+    }
+
+    fn export(&self) -> ExportSettings {
+        let commit_time_column = self.commit_time_column.clone();
+        ExportSettings { commit_time_column, since: self.since, until: self.until }
+    }
+}

@@ -1,0 +1,163 @@
+//! Where an export's objects are: under a prefix on S3, or in a folder.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Error, Result, anyhow, ensure};
+use async_trait::async_trait;
+use aws_credential_types::Credentials;
+use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
+use aws_types::service_config::ServiceConfigKey;
+use bytes::Bytes;
+use futures_util::TryStreamExt;
+use object_store::aws::{AmazonS3Builder, AwsCredential};
+use object_store::local::LocalFileSystem;
+use object_store::path::Path;
+use object_store::{CredentialProvider, GetOptions, ObjectMeta, ObjectStore, RetryConfig};
+use tokio::sync::Mutex;
+
+use crate::stores::{S3_SCHEME, aws};
+
+pub struct Bucket {
+    store: Box<dyn ObjectStore>,
+    /// What the user would call the store's top.
+    name: String,
+    /// The export's prefix in it.
+    pub root: Path,
+}
+
+impl Bucket {
+    pub fn open(address: &str) -> Result<Self> {
+        let Some(place) = address.strip_prefix(S3_SCHEME) else {
+            let store = LocalFileSystem::new_with_prefix(address)?;
+            let is_folder = std::path::Path::new(address).is_dir();
+            ensure!(is_folder, "name the folder that holds DATABASE/COLLECTION/, and not a file");
+            let name = address.trim_end_matches('/').into();
+            return Ok(Self { store: Box::new(store), name, root: Path::default() });
+        };
+        let (bucket, prefix) = place.split_once('/').unwrap_or((place, ""));
+        let is_plain = |it: u8| it.is_ascii_alphanumeric() || b"-._".contains(&it);
+        ensure!(
+            !bucket.is_empty() && bucket.bytes().all(is_plain),
+            "expected s3://BUCKET/PREFIX; keys come from the standard AWS configuration"
+        );
+        let store = Box::new(s3(bucket)?.build().map_err(plain)?);
+        Ok(Self { store, name: format!("{S3_SCHEME}{bucket}"), root: Path::parse(prefix)? })
+    }
+
+    /// What the user would call an object or a folder.
+    pub fn name_of(&self, path: &Path) -> String {
+        format!("{}/{path}", self.name).trim_end_matches('/').into()
+    }
+
+    /// A folder under the export's prefix.
+    pub fn folder(&self, names: &[&str]) -> Result<Path> {
+        Ok(Path::parse(format!("{}/{}", self.root, names.join("/")))?)
+    }
+
+    /// Every object in a folder or below it, by name.
+    pub fn list(&self, folder: &Path) -> Result<Vec<ObjectMeta>> {
+        let listed = aws::wait(async { self.store.list(Some(folder)).try_collect().await });
+        let mut objects: Vec<ObjectMeta> =
+            listed.map_err(plain).with_context(|| self.cannot_list(folder))?;
+        objects.sort_unstable_by(|a, b| a.location.cmp(&b.location));
+        Ok(objects)
+    }
+
+    /// The folders and the objects that are right under the export's prefix.
+    pub fn top(&self) -> Result<(Vec<Path>, Vec<ObjectMeta>)> {
+        let listed = aws::wait(self.store.list_with_delimiter(Some(&self.root)));
+        let listed = listed.map_err(plain).with_context(|| self.cannot_list(&self.root))?;
+        Ok((listed.common_prefixes, listed.objects))
+    }
+
+    fn cannot_list(&self, folder: &Path) -> String {
+        format!("cannot list {}", self.name_of(folder))
+    }
+
+    /// Fails if the object is no longer the one that was listed.
+    pub fn read(&self, object: &ObjectMeta, range: Range<u64>) -> Result<Bytes> {
+        let options =
+            GetOptions::new().with_range(Some(range.clone())).with_if_match(object.e_tag.clone());
+        let read = async { self.store.get_opts(&object.location, options).await?.bytes().await };
+        let bytes = aws::wait(read).map_err(plain)?;
+        ensure!(bytes.len() as u64 == range.end - range.start, "it is shorter than was listed");
+        Ok(bytes)
+    }
+}
+
+/// `object_store` reads no profiles, so the SDK finds the endpoint, the region and the keys.
+fn s3(bucket: &str) -> Result<AmazonS3Builder> {
+    // It fails only if a provider is installed already.
+    #[allow(deprecated, reason = "the MongoDB driver uses ring too")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let configuration = aws::wait(aws::configuration().load());
+    let provider = configuration.credentials_provider().context("AWS has no credentials")?;
+    let mut builder = AmazonS3Builder::new()
+        .with_bucket_name(bucket)
+        .with_credentials(Arc::new(Keys { provider, current: Mutex::default() }))
+        .with_retry(RetryConfig { retry_timeout: aws::PATIENCE, ..RetryConfig::default() });
+    if let Some(region) = configuration.region() {
+        builder = builder.with_region(region.as_ref());
+    }
+    let key = ServiceConfigKey::builder().service_id("S3");
+    let key = key.env("AWS_ENDPOINT_URL").profile("endpoint_url").build()?;
+    let for_s3 = configuration.service_config().and_then(|it| it.load_config(key));
+    if let Some(endpoint) = for_s3.as_deref().or(configuration.endpoint_url()) {
+        let url = reqwest::Url::parse(endpoint).ok().filter(|it| it.username().is_empty());
+        let url = url.filter(|it| matches!(it.scheme(), "http" | "https"));
+        let url = url.context("AWS_ENDPOINT_URL must be like https://HOST:PORT")?;
+        builder = builder.with_allow_http(url.scheme() == "http").with_endpoint(url);
+    }
+    Ok(builder)
+}
+
+/// S3's refusal of a signature quotes the request and its token, so only its reason is kept.
+fn plain(error: object_store::Error) -> Error {
+    if matches!(error, object_store::Error::Precondition { .. }) {
+        return anyhow!("it was replaced during the run");
+    }
+    let error = Error::new(error);
+    let text = error.to_string();
+    let tag = |name: &str| {
+        let rest = text.split_once(&format!("<{name}>"))?.1;
+        Some(rest.split_once(&format!("</{name}>"))?.0)
+    };
+    match (tag("Code"), error.root_cause().to_string()) {
+        (Some(code), _) => anyhow!("{code}: {}", tag("Message").unwrap_or_default()),
+        (None, cause) if text.contains(&cause) => anyhow!(text),
+        (None, cause) => anyhow!("{text}: {cause}"),
+    }
+}
+
+/// The SDK's credentials, renewed before they expire.
+#[derive(Debug)]
+struct Keys {
+    provider: SharedCredentialsProvider,
+    current: Mutex<Option<Credentials>>,
+}
+
+#[async_trait]
+impl CredentialProvider for Keys {
+    type Credential = AwsCredential;
+
+    async fn get_credential(&self) -> object_store::Result<Arc<AwsCredential>> {
+        // A request is retried with the signature that it first had.
+        let needed_until = SystemTime::now() + aws::PATIENCE + Duration::from_secs(60);
+        let mut current = self.current.lock().await;
+        let keys = match current.take().filter(|it| it.expiry().is_none_or(|it| it > needed_until))
+        {
+            Some(keys) => keys,
+            None => self.provider.provide_credentials().await.map_err(|error| {
+                object_store::Error::Generic { store: "S3", source: error.into() }
+            })?,
+        };
+        let keys = current.insert(keys);
+        Ok(Arc::new(AwsCredential {
+            key_id: keys.access_key_id().into(),
+            secret_key: keys.secret_access_key().into(),
+            token: keys.session_token().map(Into::into),
+        }))
+    }
+}

@@ -1,0 +1,297 @@
+//! A collection's files as a table: the full load, with the changes applied in order.
+
+use std::io::Cursor;
+use std::ops::{ControlFlow, Range};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use anyhow::{Result, bail, ensure};
+use bsonhash::fnv1a_64;
+
+use super::file::{File, Row};
+use super::layout::Place;
+use super::schema::Mode;
+use super::{Export, Folder, key};
+use crate::endpoint::{Digest, DocumentSink, Entry, EntrySink, Facts, Part, Reading, Table};
+use crate::form::Form;
+use crate::sort::Sorter;
+use crate::spool::{self, EntryReader, Spool};
+use crate::stores::gather::Deliver;
+use crate::{Rules, Side, Value};
+
+const BATCH_BYTES: usize = 64 << 10;
+/// The bits that say which keys may have changed. With more changes, more rows are sorted.
+const FILTER_BITS: usize = 1 << 24;
+/// To name fields, the files are read again at most so many times over, and for so many rows more.
+const REREADINGS: u64 = 10;
+const SPARE_ROWS: u64 = 10_000_000;
+
+/// A locator is a row's number, followed by these.
+const CHANGE: u64 = 1;
+const DELETION: u64 = 2;
+const SELECTED: u64 = 4;
+const FLAG_BITS: u32 = 3;
+
+type Measure = fn(&Rules, &[u8]) -> Result<u64>;
+
+pub struct Files<'a> {
+    export: &'a Export,
+    folder: &'a Folder,
+    files: Vec<File>,
+    form: Arc<Exported>,
+    rules: Rules,
+    facts: Facts,
+    rows_read_again: AtomicU64,
+}
+
+/// The form of one collection's export.
+pub struct Exported {
+    mode: Mode,
+    /// If only some changes are compared, the last row of each key that they touch.
+    changed: Option<Spool>,
+}
+
+impl<'a> Files<'a> {
+    pub fn open(export: &'a Export, folder: &'a Folder, reading: &Reading) -> Result<Self> {
+        ensure!(reading.filter.is_none(), "Parquet files cannot apply a MongoDB query");
+        let mut files = Vec::<File>::new();
+        let time_column = export.settings.commit_time_column.as_deref();
+        let open = |(place, object): &(Place, &_), deliver: &mut Deliver<File>| {
+            let _ = deliver(File::open(&export.bucket, object, place, time_column)?);
+            Ok(())
+        };
+        export.readers.gather(&export.files_to_read(folder)?, open, |mut file| {
+            if let Some(last) = files.last().filter(|it| it.columns == file.columns) {
+                file.columns = last.columns.clone();
+            }
+            files.push(file);
+            Ok(ControlFlow::Continue(()))
+        })?;
+        files.sort_by(|a, b| (&a.place, &a.object.location).cmp(&(&b.place, &b.object.location)));
+        let rows = files.iter_mut().fold(0, |first, file| file.number_from(first));
+        let bytes = files.iter().map(|it| it.object.size).sum();
+        let schemas = files.chunk_by(|a, b| a.columns == b.columns).map(|it| &it[0].columns.data);
+        let form = Exported { mode: Mode::of(schemas, &reading.rules)?, changed: None };
+        let read_once = !export.is_whole();
+        let mut table = Self {
+            export,
+            folder,
+            files,
+            form: Arc::new(form),
+            rules: reading.rules.clone(),
+            facts: Facts { documents: rows, bytes, read_once, ..Facts::default() },
+            rows_read_again: AtomicU64::new(0),
+        };
+        if !export.is_whole() {
+            let changed = table.selected_changes()?;
+            Arc::get_mut(&mut table.form).expect("it is not yet shared").changed = Some(changed);
+        }
+        Ok(table)
+    }
+
+    fn selected_changes(&self) -> Result<Spool> {
+        let (mut spool, mut unwritten) = (Spool::new()?, Vec::new());
+        self.replay(Rules::hash, &mut |entry| {
+            if entry.locator & SELECTED != 0 {
+                spool::encode(entry, &mut unwritten);
+            }
+            if unwritten.len() >= BATCH_BYTES {
+                spool.append(&std::mem::take(&mut unwritten))?;
+            }
+            Ok(())
+        })?;
+        spool.append(&unwritten)?;
+        Ok(spool)
+    }
+
+    /// Cuts files into runs of row groups, so that every reader has some of a large one.
+    fn jobs(&self, changes: bool) -> Vec<(&File, Range<usize>)> {
+        let mut jobs = Vec::new();
+        for file in self.files.iter().filter(|it| (it.place != Place::Load) == changes) {
+            let count = file.groups.len();
+            let length = count.div_ceil(self.export.readers.count()).max(1);
+            jobs.extend((0..count).step_by(length).map(|it| (file, it..count.min(it + length))));
+        }
+        jobs
+    }
+
+    /// Gives an entry for each row of the changes, or else of the full load.
+    fn rows(&self, changes: bool, measure: Measure, sink: &mut EntrySink) -> Result<()> {
+        let read = |(file, groups): &(&File, Range<usize>), deliver: &mut Deliver<Vec<u8>>| {
+            let mut batch = Vec::new();
+            file.read(&self.export.bucket, &self.form.mode, groups.clone(), None, &mut |row| {
+                let (hash, locator) = (measure(&self.rules, row.shaped)?, self.locator(file, &row));
+                spool::encode(Entry { key: row.key.borrowed(), hash, locator }, &mut batch);
+                if batch.len() < BATCH_BYTES {
+                    return Ok(ControlFlow::Continue(()));
+                }
+                Ok(deliver(std::mem::take(&mut batch)))
+            })?;
+            let _ = deliver(batch);
+            Ok(())
+        };
+        self.export.readers.gather(&self.jobs(changes), read, |batch| {
+            let mut entries = EntryReader::new(Cursor::new(batch));
+            while entries.advance()? {
+                sink(entries.entry.borrowed())?;
+            }
+            Ok(ControlFlow::Continue(()))
+        })
+    }
+
+    fn locator(&self, file: &File, row: &Row) -> u64 {
+        let flag = |flag, is_set| if is_set { flag } else { 0 };
+        row.number << FLAG_BITS
+            | flag(CHANGE, file.place != Place::Load)
+            | flag(DELETION, row.is_deletion)
+            | flag(SELECTED, self.export.selects(file, row.committed))
+    }
+
+    /// Gives each key's last change, even a deletion, or else each of its rows in the full load.
+    ///
+    /// Only the keys that may have changed are sorted.
+    fn replay(&self, measure: Measure, sink: &mut EntrySink) -> Result<()> {
+        let (mut sorter, mut changed) = (Sorter::default(), Vec::<u8>::new());
+        let bit = |entry: Entry<&[u8]>| {
+            let hash = fnv1a_64(entry.key.bytes);
+            let place = (hash ^ hash >> 32) as usize % FILTER_BITS;
+            (place / 8, 1 << (place % 8))
+        };
+        // Entries sort by key and hash, so this puts each key's last row first.
+        let mut sort =
+            |it: Entry<&[u8]>| sorter.push(Entry { hash: !it.locator, locator: it.hash, ..it });
+        self.rows(true, measure, &mut |entry| {
+            changed.resize(FILTER_BITS / 8, 0);
+            let (byte, mask) = bit(entry);
+            changed[byte] |= mask;
+            sort(entry)
+        })?;
+        self.rows(false, measure, &mut |entry| {
+            let may_have_changed = !changed.is_empty() && {
+                let (byte, mask) = bit(entry);
+                changed[byte] & mask != 0
+            };
+            if may_have_changed { sort(entry) } else { sink(entry) }
+        })?;
+        let mut sorted = sorter.finish()?;
+        while let Some(first) = sorted.peek() {
+            let mut last = Entry { hash: first.locator, locator: !first.hash, ..first.owned() };
+            sorted.advance()?;
+            while let Some(earlier) = sorted
+                .peek()
+                .filter(|it| last.locator & CHANGE != 0 && it.key == last.key.borrowed())
+            {
+                last.locator |= !earlier.hash & SELECTED;
+                sorted.advance()?;
+            }
+            sink(last.borrowed())?;
+        }
+        Ok(())
+    }
+
+    /// Gives the documents that the files add up to.
+    fn present(&self, measure: Measure, sink: &mut EntrySink) -> Result<()> {
+        let mut unless_deleted =
+            |entry: Entry<&[u8]>| if entry.locator & DELETION == 0 { sink(entry) } else { Ok(()) };
+        let Some(changed) = &self.form.changed else {
+            return self.replay(measure, &mut unless_deleted);
+        };
+        let mut entries = changed.read(0..changed.length());
+        while entries.advance()? {
+            unless_deleted(entries.entry.borrowed())?;
+        }
+        Ok(())
+    }
+}
+
+impl Table for Files<'_> {
+    fn facts(&self) -> &Facts {
+        &self.facts
+    }
+
+    fn form(&self) -> Option<Arc<dyn Form>> {
+        Some(self.form.clone())
+    }
+
+    fn count(&self) -> Result<u64> {
+        if self.files.iter().all(|it| it.place == Place::Load) {
+            return Ok(self.facts.documents);
+        }
+        Ok(self.digest(&Part::WHOLE, &|_| ())?.count)
+    }
+
+    fn digest(&self, part: &Part, read: &dyn Fn(u64)) -> Result<Digest> {
+        ensure!(*part == Part::WHOLE && self.export.is_whole(), "an export is only digested whole");
+        Digest::of(read, |add| {
+            self.present(Rules::term, &mut |entry| {
+                add(entry.hash);
+                Ok(())
+            })
+        })
+    }
+
+    fn entries(&self, part: &Part, sink: &mut EntrySink) -> Result<()> {
+        match part {
+            Part::Range(None, None) => self.present(Rules::hash, sink),
+            Part::Range(..) => bail!("an export cannot be read in ranges"),
+            Part::Points(keys) => self.present(Rules::hash, &mut |entry| {
+                if entry.key.is_among(keys) { sink(entry) } else { Ok(()) }
+            }),
+        }
+    }
+
+    fn documents(&self, wanted: &[Entry<&[u8]>], sink: &mut DocumentSink) -> Result<()> {
+        if self.rows_read_again.load(Relaxed) > REREADINGS * self.facts.documents + SPARE_ROWS {
+            return Ok(());
+        }
+        let mut numbers: Vec<_> = wanted.iter().map(|it| it.locator >> FLAG_BITS).collect();
+        numbers.sort_unstable();
+        let mut jobs = Vec::new();
+        for file in &self.files {
+            for (index, rows) in file.groups.iter().enumerate() {
+                let from = |number| numbers.partition_point(|it| *it < number);
+                if let numbers @ [.., last] = &numbers[from(rows.start)..from(rows.end)] {
+                    self.rows_read_again.fetch_add(last + 1 - rows.start, Relaxed);
+                    jobs.push((file, index, numbers));
+                }
+            }
+        }
+        let read = |&(file, group, numbers): &(&File, usize, &[u64]), deliver: &mut Deliver<_>| {
+            let visit = &mut |row: Row| Ok(deliver((row.key, row.shaped.to_vec())));
+            file.read(&self.export.bucket, &self.form.mode, group..group + 1, Some(numbers), visit)
+        };
+        self.export
+            .readers
+            .gather(&jobs, read, |(key, row): (Value, Vec<u8>)| sink(key.borrowed(), &row))
+    }
+
+    fn hashed_here(&self) -> Option<String> {
+        Some("it is in files".into())
+    }
+
+    fn was_written(&self) -> Result<bool> {
+        self.export.has_changed(self.folder)
+    }
+}
+
+impl Form for Exported {
+    fn shape(&self, side: Side, document: &[u8], out: &mut Vec<u8>) -> Result<Value> {
+        if side == Side::Source {
+            return self.mode.write_document(document, out);
+        }
+        out.extend(document);
+        self.mode.key(document)
+    }
+
+    fn stored_keys(&self, _side: Side, key: &Value) -> Option<Vec<Value>> {
+        key::ids(key)
+    }
+
+    fn only(&self) -> Option<Box<dyn Iterator<Item = Result<Value>> + '_>> {
+        let mut entries = self.changed.as_ref().map(|it| it.read(0..it.length()))?;
+        let next =
+            move || entries.advance().map(|it| it.then(|| entries.entry.key.clone())).transpose();
+        Some(Box::new(std::iter::from_fn(next)))
+    }
+}
