@@ -38,6 +38,7 @@ pub fn document(index: u64, size: usize, ids: Ids) -> RawDocumentBuf {
         "n": index as i64,
         "name": format!("user-{index}"),
         "at": DateTime::from_millis(index as i64 * 1000),
+        "rank": index as f64 / 8.0,
         "on": index.is_multiple_of(3),
         "items": (0..count).map(&mut item).collect::<RawArrayBuf>(),
     }

@@ -52,7 +52,9 @@ pub fn run(scores: &mut Scores) -> Result<()> {
             score.is_headline = length == 4096;
         }
         // A cliff would show as a length that falls below the target of a shorter one.
-        let starts = [(1, 1.0)].into_iter().chain(targets.iter().copied());
+        // No kernel is chosen for shorter input, so forcing one there would only time the forcing.
+        let shortest = if kernel == 0 { 1 } else { 96 };
+        let starts = [(shortest, 1.0)].into_iter().chain(targets.iter().copied());
         for ((from, target), &(to, _)) in starts.zip(targets) {
             let to = to.min(3 * 4096);
             let lengths =
