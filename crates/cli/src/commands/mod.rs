@@ -2,6 +2,7 @@
 
 mod doctor;
 mod exec;
+mod manuals;
 mod module;
 mod patch;
 mod sum;
@@ -17,11 +18,15 @@ pub enum Command {
     Doctor(doctor::Doctor),
     Sum(sum::Sum),
     Verify(Box<verify::Verify>),
+    Completions(manuals::Completions),
+    Man(manuals::Man),
 }
 
 impl Command {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Completions(command) => command.run(),
+            Self::Man(command) => command.run(),
             Self::Doctor(command) => command.run(),
             Self::Exec(command) => command.run(),
             Self::Patch(command) => command.run(),
