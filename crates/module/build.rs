@@ -69,6 +69,8 @@ fn link_module(root: &Path, library: &Path, module: &Path) {
         .args(["-Wl,--gc-sections,--strip-debug,-Bsymbolic,-z,now,-z,defs"])
         .args(["-Xlinker", "--version-script", "-Xlinker"])
         .arg(folder.join("exports.map"))
+        // A library that the host lacked, or had too old, would stop the server from starting.
+        .arg("-static-libstdc++")
         // Before glibc 2.34, dlsym is in this library.
         .args(["-Wl,--no-as-needed", "-l:libdl.so.2"]));
 }

@@ -124,8 +124,7 @@ fn the_module_replaces_nothing_else_in_the_server() {
 /// A version that the server's libraries lack would stop the loader, and with it the server.
 #[test]
 fn the_module_needs_only_old_system_libraries() {
-    let newest =
-        [("GLIBC", [2, 28, 0]), ("GLIBCXX", [3, 4, 21]), ("CXXABI", [1, 3, 9]), ("GCC", [4, 0, 0])];
+    let newest = [("GLIBC", [2, 28, 0]), ("GCC", [4, 2, 0])];
     let module = ElfFile64::<object::Endianness>::parse(MODULE).unwrap();
     let (endian, sections) = (module.endian(), module.elf_section_table());
     let (mut libraries, link) = sections.gnu_verneed(endian, MODULE).unwrap().unwrap();
