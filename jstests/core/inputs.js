@@ -1,4 +1,4 @@
-// Any document hashes, null or missing gives null, and anything else is an error.
+// Any document hashes, null or missing hashes to null, and anything else is an error.
 load("jstests/libs/fixture.js");
 
 (function () {
@@ -9,7 +9,9 @@ load("jstests/libs/fixture.js");
     const evaluate = (expression) => Fixture.evaluate(collection, expression)[0];
 
     for (const input of ["$nothing", "$absent", "$$REMOVE", null, {$literal: undefined}]) {
-        assert.eq([null, null], evaluate([hashOf(input), termOf(input)]));
+        // A digest that skipped such input would be 0 for any collection.
+        const digest = [{$group: {_id: null, digest: {$sum: termOf(input)}}}];
+        Fixture.assertFails(collection, digest, ErrorCodes.TypeMismatch, "requires a document");
         assert.eq("null", evaluate({$type: hashOf(input)}), tojson(input));
     }
 

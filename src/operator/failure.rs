@@ -38,7 +38,7 @@ impl Failure<'_> {
 
 impl Display for Failure<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let type_of = |kind| type_name(kind).unwrap_or("an unknown type");
+        let type_of = |kind| type_name(kind).unwrap_or("missing");
         match *self {
             Self::ArgumentsNotAnObject { found } => write!(
                 f,

@@ -46,7 +46,10 @@ impl Operator {
     ) -> Result<Output, Failure<'static>> {
         match input_type {
             kind::OBJECT => {}
-            kind::END | kind::NULL | kind::UNDEFINED => return Ok(Output::new(kind::NULL, &[])),
+            // `$sum` skips nulls, so a mistyped input would make any two collections look equal.
+            kind::END | kind::NULL | kind::UNDEFINED if self == Self::Hash => {
+                return Ok(Output::new(kind::NULL, &[]));
+            }
             found => return Err(Failure::InputNotAnObject { found }),
         }
         let digest = hash_trusted(document, options).map_err(Failure::Malformed)?;

@@ -41,5 +41,5 @@ fn results_are_bson_that_the_bson_crate_reads() {
         assert_eq!(read(Operator::Hash, options, 0x03), format!("{digest:x}"));
         assert_eq!(read(Operator::Term, options, 0x03), digest.term().to_string());
     }
-    assert_eq!(read(Operator::Term, Options::default(), 0x00), "Null");
+    assert_eq!(read(Operator::Hash, Options::default(), 0x00), "Null");
 }
