@@ -8,7 +8,7 @@ use bsonhash::{Algorithm, FieldOrder, Options};
 use futures_util::{TryStreamExt, future::join_all};
 use mongodb::{
     Client,
-    error::{Error, ErrorKind},
+    error::Error,
     options::{ClientOptions, ReadPreference},
 };
 
@@ -88,17 +88,16 @@ impl Doctor {
 
     async fn ask(&self, address: &str) -> Result<Health, Error> {
         let client = self.direct(address)?;
+        run(&client, doc! { "ping": 1 }).await?;
         // Every mongod has this collection, and only a real scan can meet the slot-based engine.
         let log = client.database("local").collection::<Document>("startup_log");
-        let rows = match log.aggregate([self.question.stage(Bson::Null)]).await {
-            Ok(rows) => rows,
-            // A mongos has no such collection, and a user may have no right to it.
-            Err(error) if matches!(health_of(&error), Health::Unasked(_)) && is_refusal(&error) => {
-                let own_operation = doc! { "$currentOp": { "localOps": true } };
-                let pipeline = [own_operation, self.question.stage(Bson::Null)];
-                client.database("admin").aggregate(pipeline).await?
-            }
-            Err(error) => return Err(error),
+        let rows = if let Ok(Some(_)) = log.find_one(doc! {}).await {
+            log.aggregate(self.question.stages(Bson::Null)).await?
+        } else {
+            // This is a mongos, or the user has no right to the log.
+            let own_operation = doc! { "$currentOp": { "localOps": true } };
+            let pipeline = [own_operation].into_iter().chain(self.question.stages(Bson::Null));
+            client.database("admin").aggregate(pipeline).await?
         };
         let rows: Vec<_> = rows.try_collect().await?;
         Ok(rows.first().map_or(Health::Wrong, |row| self.question.judge(row)))
@@ -163,13 +162,11 @@ impl Doctor {
         let secondary = ReadPreference::SecondaryPreferred { options: None };
         let preferences = [ReadPreference::Primary, secondary].into_iter().cycle();
         let mut met = BTreeMap::new();
-        let mut obstacle = "mongos did not choose them".to_owned();
+        let mut obstacle = "mongos brought no answer from them".to_owned();
         for preference in preferences.take(TRIES_PER_MEMBER * members) {
-            let pipeline = [
-                doc! { "$currentOp": {} },
-                doc! { "$match": { "shard": { "$eq": shard } } },
-                self.question.stage("$host".into()),
-            ];
+            let pipeline =
+                [doc! { "$currentOp": {} }, doc! { "$match": { "shard": { "$eq": shard } } }];
+            let pipeline = pipeline.into_iter().chain(self.question.stages("$host".into()));
             let admin = self.client.database("admin");
             let rows = admin.aggregate(pipeline).selection_criteria(preference.into());
             match async { rows.await?.try_collect::<Vec<_>>().await }.await {
@@ -214,10 +211,6 @@ fn documents<'a>(
     parent.get_array(array).ok().into_iter().flatten().flat_map(Bson::as_document)
 }
 
-fn is_refusal(error: &Error) -> bool {
-    matches!(*error.kind, ErrorKind::Command(_))
-}
-
 fn health_of(error: &Error) -> Health {
     let message = failure::describe(error);
     match failure::classify(error) {
@@ -232,7 +225,8 @@ fn health_of(error: &Error) -> Health {
 
 /// Both operators with every option, on one document.
 struct Question {
-    expression: Document,
+    sample: Document,
+    calls: Vec<Document>,
     answer: Vec<Bson>,
 }
 
@@ -243,7 +237,7 @@ impl Question {
         for algorithm in Algorithm::ALL {
             for field_order in FieldOrder::ALL {
                 let arguments = doc! {
-                    "input": "$$sample",
+                    "input": "$sample",
                     "algorithm": algorithm.name().to_str()?,
                     "fieldOrder": field_order.name().to_str()?,
                 };
@@ -257,17 +251,21 @@ impl Question {
                 answer.extend([Bson::from(hash), term.into()]);
             }
         }
-        // It seems to depend on its input, so that a router's optimiser cannot answer for a shard.
-        let sample = doc! { "$ifNull": ["$absent", { "$literal": Document::try_from(sample)? }] };
-        Ok(Self {
-            expression: doc! { "$let": { "vars": { "sample": sample }, "in": calls } },
-            answer,
-        })
+        Ok(Self { sample: Document::try_from(sample)?, calls, answer })
     }
 
-    /// Inside `$group`, because an engine can get that wrong while `$project` is right.
-    fn stage(&self, key: Bson) -> Document {
-        doc! { "$group": { "_id": key, "answer": { "$first": &self.expression } } }
+    /// An optimiser can mistake the operator for another in `$expr`, in `$project` or in `$group`,
+    /// and be right elsewhere. A mistake in `$expr` leaves no row.
+    fn stages(&self, key: Bson) -> [Document; 4] {
+        // It seems to depend on its input, so that a router's optimiser cannot answer for a shard.
+        let sample = doc! { "$ifNull": ["$absent", { "$literal": &self.sample }] };
+        let checked = doc! { "$cond": [{ "$eq": ["$projected", &self.calls] }, &self.calls, null] };
+        [
+            doc! { "$addFields": { "sample": sample } },
+            doc! { "$match": { "$expr": { "$eq": [&self.calls[0], &self.answer[0]] } } },
+            doc! { "$project": { "host": 1, "sample": 1, "projected": &self.calls } },
+            doc! { "$group": { "_id": key, "answer": { "$first": checked } } },
+        ]
     }
 
     fn judge(&self, row: &Document) -> Health {
