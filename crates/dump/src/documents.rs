@@ -71,6 +71,7 @@ impl<'a> DocumentReader<'a> {
                     Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => {
                         return Err(Error::Unreadable { at, error });
                     }
+                    Err(_) if filled == 0 => Error::TruncatedStream { next: at },
                     _ => Error::Truncated { at, end: at.offset + filled as u64 },
                 },
             };

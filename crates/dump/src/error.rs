@@ -18,6 +18,12 @@ pub enum Error {
         /// The size of the data.
         end: u64,
     },
+    /// A gzip stream ends early, between two documents.
+    #[error("truncated: the gzip stream is cut short after document {}, at offset {}", .next.number - 1, .next.offset)]
+    TruncatedStream {
+        /// Where another document would start.
+        next: Position,
+    },
     /// A document's structure is wrong.
     #[error("malformed BSON: {}, at offset {} in {at}", .error.cause, .at.offset + .error.offset as u64)]
     Malformed {

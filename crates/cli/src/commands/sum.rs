@@ -28,7 +28,8 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 Examples:
   bsonhash sum dump/shop/orders.bson
   mongodump --db shop --collection orders --out - | bsonhash sum --algorithm sha256
-  diff <(bsonhash sum old/orders.bson.gz | sort) <(bsonhash sum new/orders.bson | sort)")]
+
+To compare dumps, use `bsonhash verify`.")]
 pub struct Sum {
     /// The hash function
     #[arg(
@@ -163,6 +164,9 @@ fn is_stdin(path: &Path) -> bool {
 fn open(path: &Path) -> Result<DocumentReader<'static>> {
     if path.is_dir() {
         bail!("this is a folder; name the files in it, as in {}", path.join("*.bson").display());
+    }
+    if path.extension().is_some_and(|it| it == "gz") && path.metadata()?.len() == 0 {
+        bail!("truncated: the file is empty, and even an empty collection's gzip is not");
     }
     let input: Box<dyn Read + Send> =
         if is_stdin(path) { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };

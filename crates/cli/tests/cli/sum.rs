@@ -142,6 +142,8 @@ fn a_bad_file_does_not_stop_the_others() {
     let folder = tempfile::tempdir().unwrap();
     let path = |name| folder.path().join(name).display().to_string();
     fs::write(path("good.bson"), numbered(1)).unwrap();
+    fs::write(path("failed.bson.gz"), "").unwrap();
+    run(&["sum", &path("failed.bson.gz")], b"").assert_fails_saying("truncated");
     let sum = run(&["sum", &path("absent.bson"), &path(""), &path("good.bson")], b"");
     sum.assert_fails_saying("absent.bson: No such file");
     sum.assert_fails_saying("this is a folder");
