@@ -20,7 +20,9 @@ load("jstests/libs/fixture.js");
 
     Fixture.inEachEngine((isSlotEngineForced) => {
         if (isSlotEngineForced) {
-            const plan = tojson(foreign.find({kind: 1}).explain());
+            // 5.0 uses it for finds only, and 6.0 for groups only.
+            const group = foreign.explain().aggregate([{$group: {_id: "$kind"}}]);
+            const plan = tojson([foreign.find({kind: 1}).explain(), group]);
             assert(plan.includes("slotBasedPlan"), `the engine is not forced: ${plan}`);
         }
 

@@ -28,6 +28,23 @@ load("jstests/libs/fixture.js");
         }
     });
 
+    // A hash that is taken first comes through a sort that spills.
+    const padded = Array.from({length: 200}, (_, _id) => ({_id, text: "x".repeat(500)}));
+    const spilling = Fixture.collection("spilling", padded, {sharded: false});
+    const hashThenSort = [{$addFields: {hash: hashOf("$$ROOT")}}, {$sort: {text: 1, _id: 1}}];
+    const sortMemory =
+        Fixture.series >= 4.4
+            ? {internalQueryMaxBlockingSortMemoryUsageBytes: 20000}
+            : {internalDocumentSourceSortMaxBlockingSortBytes: 20000};
+    Fixture.withParameter(Fixture.mongods(), sortMemory, () => {
+        assert.throws(() => spilling.aggregate(hashThenSort, {allowDiskUse: false}).toArray());
+        const rows = spilling.aggregate(hashThenSort, {allowDiskUse: true});
+        assert.eq(
+            padded.map(Reference.hash),
+            rows.map((row) => row.hash),
+        );
+    });
+
     // After a projection, field order is the plan's choice, and "ignore" is the way to compare.
     const projected = (hint, options) =>
         collection

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <csignal>
 #include <cstdio>
 
 #include "donor.h"
@@ -88,13 +89,23 @@ std::string load(char* program) {
            bsonhash_kernel_name(0) + " kernel";
 }
 
+// A reader of standard error that has gone must not end the server.
+void say(const char* verdict, const std::string& text) {
+    struct sigaction inherited{};
+    struct sigaction ignore{};
+    ignore.sa_handler = SIG_IGN;
+    sigaction(SIGPIPE, &ignore, &inherited);
+    dprintf(STDERR_FILENO, "bsonhash: %s: %s\n", verdict, text.c_str());
+    sigaction(SIGPIPE, &inherited, nullptr);
+}
+
 int mainWithOperators(int argc, char** argv, char** environment) {
     bool isReady = false;
     try {
-        dprintf(STDERR_FILENO, "bsonhash: ready: %s\n", load(argv[0]).c_str());
+        say("ready", load(argv[0]));
         isReady = true;
     } catch (const Refusal& refusal) {
-        dprintf(STDERR_FILENO, "bsonhash: not loaded: %s\n", refusal.reason.c_str());
+        say("not loaded", refusal.reason);
     }
     if (std::getenv("BSONHASH_CHECK_ONLY")) {
         _exit(isReady ? EXIT_SUCCESS : EXIT_FAILURE);

@@ -16,12 +16,18 @@ pub struct InstallError {
     cause: io::Error,
 }
 
-/// Installs the module in the user's cache folder, or failing that in a folder of theirs under the
-/// temporary one, since service accounts often have no home. Returns its path.
+/// The user's own folder for the module, if they have a home.
+pub fn cache_folder() -> Option<PathBuf> {
+    Some(dirs::cache_dir()?.join("bsonhash"))
+}
+
+/// Installs the module for use at once, and returns its path.
+///
+/// Service accounts often have no home, so this may use the temporary folder. Never keep such a
+/// path: once that folder is cleared, any user can put a file there.
 pub fn install() -> Result<PathBuf, InstallError> {
-    let in_cache = dirs::cache_dir().and_then(|cache| install_in(&cache.join("bsonhash")).ok());
-    in_cache
-        .map_or_else(|| install_in(&std::env::temp_dir().join(format!("bsonhash-{}", user()))), Ok)
+    let temporary = || install_in(&std::env::temp_dir().join(format!("bsonhash-{}", user())));
+    cache_folder().and_then(|folder| install_in(&folder).ok()).map_or_else(temporary, Ok)
 }
 
 /// Installs the module in `folder`, under a name made from its content, and returns its path.
@@ -32,7 +38,7 @@ pub fn install_in(folder: &Path) -> Result<PathBuf, InstallError> {
 }
 
 fn write_module(folder: &Path) -> io::Result<PathBuf> {
-    DirBuilder::new().recursive(true).mode(0o755).create(folder)?;
+    create_folders(&std::path::absolute(folder)?)?;
     let folder = folder.canonicalize()?;
     if folder.as_os_str().as_bytes().iter().any(|byte| b" :$".contains(byte)) {
         return Err(io::Error::other("LD_PRELOAD cannot hold a path with a space, ':' or '$'"));
@@ -58,6 +64,19 @@ fn write_module(folder: &Path) -> io::Result<PathBuf> {
         file.persist(&path)?;
     }
     Ok(path)
+}
+
+/// Whatever the umask, a server that runs as another user must be able to reach the module.
+fn create_folders(folder: &Path) -> io::Result<()> {
+    let missing: Vec<_> = folder.ancestors().take_while(|it| !it.exists()).collect();
+    for folder in missing.into_iter().rev() {
+        match DirBuilder::new().mode(0o700).create(folder) {
+            Ok(()) => fs::set_permissions(folder, Permissions::from_mode(0o755))?,
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
 }
 
 fn user() -> u32 {

@@ -4,7 +4,7 @@
 mod install;
 mod preload;
 
-pub use install::{InstallError, install, install_in};
+pub use install::{InstallError, cache_folder, install, install_in};
 pub use preload::{Preload, PreloadError, Verdict};
 
 /// The shared library that adds the operators to a stock `mongod` or `mongos` under `LD_PRELOAD`.

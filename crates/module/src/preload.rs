@@ -1,9 +1,16 @@
 //! Starts a server with the module, or asks the module whether it would load.
 
+use std::env;
 use std::ffi::{OsStr, OsString};
+use std::io::{self, Read};
+use std::net::Shutdown;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::{env, io};
+use std::time::Duration;
+
+use wait_timeout::ChildExt;
 
 /// The module's answer about a server binary, in its own words.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,14 +59,15 @@ impl Preload<'_> {
         let mut command = self.command();
         // A program that the module does not stop is at least asked for something harmless.
         command.env("BSONHASH_CHECK_ONLY", "1").arg("--version").stdin(Stdio::null());
-        let output = command.output().map_err(|cause| self.error(cause))?;
-        let stderr = String::from_utf8_lossy(&output.stderr);
+        let stderr = stderr_of(&mut command).map_err(|cause| self.error(cause))?;
         let said =
             |lead| stderr.lines().find_map(|line| line.strip_prefix(lead)).map(str::to_owned);
-        if let Some(summary) = said("bsonhash: ready: ") {
+        // A script may run several servers, and any of them may be the one that it becomes.
+        let refusal = said("bsonhash: not loaded: ");
+        if let (Some(summary), None) = (said("bsonhash: ready: "), &refusal) {
             return Ok(Verdict::Ready(summary));
         }
-        Ok(Verdict::NotLoaded(said("bsonhash: not loaded: ").unwrap_or_else(|| {
+        Ok(Verdict::NotLoaded(refusal.unwrap_or_else(|| {
             let program = self.program.display();
             let remark = stderr.lines().next().map(|line| format!(" ({line})")).unwrap_or_default();
             format!("{program} is not a mongod or mongos, or does not honour LD_PRELOAD{remark}")
@@ -70,4 +78,20 @@ impl Preload<'_> {
     pub fn error(&self, cause: io::Error) -> PreloadError {
         PreloadError { program: self.program.to_owned(), cause }
     }
+}
+
+fn stderr_of(command: &mut Command) -> io::Result<String> {
+    const PATIENCE: Duration = Duration::from_secs(90);
+    // Unlike a pipe, a socket that we stop reading does not wait for what a script left running.
+    let (mut ours, theirs) = UnixStream::pair()?;
+    let mut child = command.stdout(Stdio::null()).stderr(OwnedFd::from(theirs)).spawn()?;
+    if child.wait_timeout(PATIENCE)?.is_none() {
+        child.kill()?;
+        child.wait()?;
+        return Err(io::Error::other("it did not answer --version"));
+    }
+    ours.shutdown(Shutdown::Read)?;
+    let mut said = Vec::new();
+    ours.read_to_end(&mut said)?;
+    Ok(String::from_utf8_lossy(&said).into())
 }

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result, anyhow};
 
 /// Write the module to a file and print its path, for a service's LD_PRELOAD
 ///
@@ -38,7 +38,12 @@ impl ModuleFile {
 
 impl Module {
     pub fn run(self) -> Result<ExitCode> {
-        writeln!(io::stdout(), "{}", self.file.install()?.display())?;
+        // This path will be kept, so it is never in the temporary folder.
+        let advice = "choose a folder with --module-dir";
+        let folder = self.file.module_dir.or_else(bsonhash_module::cache_folder).context(advice)?;
+        let module =
+            bsonhash_module::install_in(&folder).map_err(|it| anyhow!("{it}; {advice}"))?;
+        writeln!(io::stdout(), "{}", module.display())?;
         Ok(ExitCode::SUCCESS)
     }
 }

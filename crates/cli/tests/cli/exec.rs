@@ -1,4 +1,6 @@
-use std::os::unix::fs::symlink;
+use std::ffi::OsStr;
+use std::os::unix::fs::{MetadataExt, symlink};
+use std::process::Command;
 
 use bson::doc;
 use bsonhash_testbed::{Build, Setup, scratch_folder};
@@ -41,6 +43,28 @@ fn what_cannot_load_the_module_is_refused_before_it_starts() {
     run(&["exec", "--", "touch", mark.to_str().unwrap()], b"").assert_fails_saying("not a mongod");
     assert!(!mark.exists());
     run(&["exec", "--", "no-such-server"], b"").assert_fails_saying("cannot run no-such-server");
+}
+
+#[test]
+fn a_path_to_keep_is_readable_by_all_and_never_temporary() {
+    let folder = scratch_folder().unwrap();
+    let mut strict = Command::new("sh");
+    strict.args(["-c", "umask 077 && exec \"$0\" module --module-dir new/modules"]);
+    assert!(
+        strict.arg(command().get_program()).current_dir(&folder).output().unwrap().status.success()
+    );
+    assert_eq!(folder.path().join("new").metadata().unwrap().mode() & 0o777, 0o755);
+
+    let homeless = |arguments: &[&OsStr]| {
+        let mut command = command();
+        command.args(arguments).env("XDG_CACHE_HOME", "/dev/null").env("TMPDIR", folder.path());
+        command.output().unwrap().status.code()
+    };
+    assert_eq!(homeless(&["module".as_ref()]), Some(2));
+    assert_eq!(
+        homeless(&["doctor".as_ref(), Build::standard().unwrap().mongod().as_ref()]),
+        Some(0)
+    );
 }
 
 #[test]

@@ -22,7 +22,7 @@ fn the_suite_passes(build: &Build) {
     assert_suite_passes(&Setup::new(build).with_operator(), &Topology::ALL);
 }
 
-crate::on_each_series!(the_suite_passes_with_all_of_the_slot_based_engine: v8_0 4, v8_3 5);
+crate::on_each_series!(the_suite_passes_with_all_of_the_slot_based_engine: v7_0 3, v8_0 4, v8_3 5);
 fn the_suite_passes_with_all_of_the_slot_based_engine(build: &Build) {
     let setup = Setup::new(build).with_operator().args(["--setParameter=featureFlagSbeFull=true"]);
     assert_suite_passes(&setup, &[Topology::Standalone]);

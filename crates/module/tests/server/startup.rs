@@ -117,6 +117,14 @@ fn two_copies_of_the_module_load_once() {
 }
 
 #[test]
+fn a_server_outlives_the_reader_of_its_standard_error() {
+    let (_, unread) = std::io::pipe().unwrap();
+    let mut server = Command::new(Build::standard().unwrap().mongod());
+    server.arg("--version").env("LD_PRELOAD", install().unwrap()).stderr(unread);
+    assert!(server.output().unwrap().status.success());
+}
+
+#[test]
 fn other_programs_pass_through() {
     let mut shell = Command::new("sh");
     shell.args(["-c", "echo through; exit 7"]).env("LD_PRELOAD", install().unwrap());
