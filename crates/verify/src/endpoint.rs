@@ -5,10 +5,12 @@ use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 use std::ops::ControlFlow;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use bson::RawDocumentBuf;
 
+use crate::feed::Feed;
 use crate::form::Form;
 use crate::{Namespace, Rules, Value};
 
@@ -32,10 +34,29 @@ pub trait Endpoint: Send + Sync {
     /// Prepares to read a collection that [`Self::list`] gave.
     fn open(&self, listing: &Listing, reading: &Reading) -> Result<Box<dyn Table + '_>>;
 
+    /// Its changes, if it can tell of them.
+    fn feed(&self) -> Option<&dyn Feed> {
+        None
+    }
+
+    /// How it is coping with its load just now.
+    fn health(&self) -> Result<Health> {
+        Ok(Health::default())
+    }
+
     /// What a reader of the verdict should know about this side.
     fn notes(&self) -> Vec<String> {
         Vec::new()
     }
+}
+
+/// How a store is coping with its load.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Health {
+    /// How long it took to answer a small request.
+    pub response: Duration,
+    /// How far its furthest replica is behind.
+    pub replication_lag: Duration,
 }
 
 /// A collection in a store's catalog.
@@ -86,6 +107,11 @@ pub trait Table: Send + Sync {
         Ok(Vec::new())
     }
 
+    /// The same as [`Self::split`], for one of its ranges.
+    fn split_range(&self, _range: &Part, _ranges: u64) -> Result<Vec<Value>> {
+        Ok(Vec::new())
+    }
+
     /// That many values at random, for [`Part::Points`].
     ///
     /// By default it reads every key, and keeps those that a randomly seeded hash puts first.
@@ -108,6 +134,11 @@ pub trait Table: Send + Sync {
 
     /// Streams the key and hash of each document in a part, in any order.
     fn entries(&self, part: &Part, sink: &mut EntrySink) -> Result<()>;
+
+    /// Streams the entries at some points, and at other keys that the store holds equal to them.
+    fn entries_near(&self, points: &Part, sink: &mut EntrySink) -> Result<()> {
+        self.entries(points, sink)
+    }
 
     /// Fetches the documents behind some of its entries, with their keys. It may give others too,
     /// and none at all once that has cost too much.
@@ -168,6 +199,10 @@ pub struct Facts {
     pub metadata: Metadata,
     /// Where it is stored.
     pub identity: Identity,
+    /// Tells it from an earlier collection of the same name, if the store can.
+    pub incarnation: String,
+    /// Equal in a later run only if no document has changed. Absent if that cannot be told.
+    pub stamp: Option<String>,
 }
 
 /// Two tables put a key in the same range if their orders are equal.

@@ -8,6 +8,7 @@ mod compare;
 mod definition;
 mod dump;
 pub mod endpoint;
+pub mod feed;
 pub mod form;
 mod mongo;
 mod namespace;
@@ -18,6 +19,7 @@ mod rules;
 mod sides;
 mod sort;
 mod spool;
+pub mod state;
 pub mod stores;
 mod value;
 
@@ -25,7 +27,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 
-pub use compare::{Depth, Observer, Settings, verify};
+pub use compare::{Depth, Lasting, Observer, Settings, Until, verify};
 pub use endpoint::Endpoint;
 pub use mongo::doctor::{Checkup, Health, examine};
 pub use mongo::{MongoSettings, ReadFrom};

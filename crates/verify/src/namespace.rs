@@ -84,9 +84,18 @@ impl Scope {
         origins.chain([name.clone()]).find(|it| self.renamed(it) == *name && self.selects(it))
     }
 
+    /// The target's name for a side's collection, if the run reports on it.
+    pub fn target_name(&self, side: Side, name: &Namespace) -> Option<Namespace> {
+        match side {
+            Side::Source => self.selects(name).then(|| self.renamed(name)),
+            Side::Target => (self.source_name(side, name).is_some() || self.is_stray(name))
+                .then(|| name.clone()),
+        }
+    }
+
     /// Whether a run on everything should report this collection of the target, although a rename
     /// leaves nothing to pair it with.
-    pub fn is_stray(&self, target: &Namespace) -> bool {
+    fn is_stray(&self, target: &Namespace) -> bool {
         let unlimited = self.limits.source.is_none() && self.limits.target.is_none();
         unlimited && self.selection.include.is_empty() && self.selects(target)
     }
@@ -120,7 +129,8 @@ impl Scope {
         Ok(all()?.into_iter().filter(wanted).collect())
     }
 
-    fn named_databases(&self, side: Side) -> Option<BTreeSet<String>> {
+    /// The databases that the user named for a side, if the run is limited to some.
+    pub fn named_databases(&self, side: Side) -> Option<BTreeSet<String>> {
         if let Some(limit) = &self.limits[side] {
             return Some([limit.database.literal()?.into()].into());
         }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::{Namespace, Sides, Value};
 
@@ -67,7 +67,7 @@ pub struct EndpointReport {
 }
 
 /// What qualifies a verdict.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Remarks {
     /// What could not be checked, and why.
     pub problems: BTreeSet<String>,
@@ -167,6 +167,16 @@ pub enum Kind {
     },
 }
 
+impl Kind {
+    /// The key of the document that differs, if it is one.
+    pub fn key(&self) -> Option<&Value> {
+        match self {
+            Self::Missing(key) | Self::Extra(key) | Self::Changed { key, .. } => Some(&key.0),
+            Self::Metadata { .. } => None,
+        }
+    }
+}
+
 /// A document's key. It serialises as `key`, and also as `key_bson` if JSON cannot hold it: the
 /// type byte and the value's bytes, in hexadecimal.
 #[derive(Clone, Debug)]
@@ -198,7 +208,7 @@ pub struct FieldChange {
 }
 
 /// How a field differs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Change {
     /// The target lacks it.

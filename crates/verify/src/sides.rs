@@ -1,10 +1,10 @@
 //! The two sides of a comparison.
 
-use std::ops::Index;
+use std::ops::{Index, IndexMut};
 use std::{fmt, panic, thread};
 
 use anyhow::{Context, Result};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// One side of a comparison.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,7 +38,7 @@ impl fmt::Display for Side {
 }
 
 /// A value for each side.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sides<T> {
     /// The source's.
     pub source: T,
@@ -82,6 +82,15 @@ impl<T> Index<Side> for Sides<T> {
         match side {
             Side::Source => &self.source,
             Side::Target => &self.target,
+        }
+    }
+}
+
+impl<T> IndexMut<Side> for Sides<T> {
+    fn index_mut(&mut self, side: Side) -> &mut T {
+        match side {
+            Side::Source => &mut self.source,
+            Side::Target => &mut self.target,
         }
     }
 }

@@ -1,10 +1,12 @@
 //! The subcommands, a module each.
 
+mod cutover;
 mod doctor;
 mod exec;
 mod manuals;
 mod module;
 mod patch;
+mod status;
 mod sum;
 mod verify;
 
@@ -18,6 +20,8 @@ pub enum Command {
     Doctor(doctor::Doctor),
     Sum(sum::Sum),
     Verify(Box<verify::Verify>),
+    Status(status::Status),
+    Cutover(cutover::Cutover),
     Completions(manuals::Completions),
     Man(manuals::Man),
 }
@@ -27,10 +31,12 @@ impl Command {
         match self {
             Self::Completions(command) => command.run(),
             Self::Man(command) => command.run(),
+            Self::Cutover(command) => command.run(),
             Self::Doctor(command) => command.run(),
             Self::Exec(command) => command.run(),
             Self::Patch(command) => command.run(),
             Self::Module(command) => command.run(),
+            Self::Status(command) => command.run(),
             Self::Sum(command) => command.run(),
             Self::Verify(command) => command.run(),
         }

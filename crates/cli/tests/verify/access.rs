@@ -12,14 +12,14 @@ use tempfile::TempDir;
 use crate::collections::{create_time_series, create_variety, measurement};
 use crate::support::*;
 
-const PASSWORD: &str = "s3cr3t";
+pub const PASSWORD: &str = "s3cr3t";
 
-fn as_user(uri: &str, user: &str) -> String {
+pub fn as_user(uri: &str, user: &str) -> String {
     format!("{}&authSource=admin", uri.replacen("://", &format!("://{user}:{PASSWORD}@"), 1))
 }
 
 /// Makes the first user, which a server allows over loopback, and gives a URI for it.
-fn make_root(uri: &str) -> String {
+pub fn make_root(uri: &str) -> String {
     Place::at(uri, "admin").run(doc! { "createUser": "root", "pwd": PASSWORD, "roles": ["root"] });
     as_user(uri, "root")
 }

@@ -10,7 +10,7 @@ use bsonhash_testbed::{scratch_folder, tools};
 use crate::collections::{create_time_series, create_variety, measurement};
 use crate::support::*;
 
-fn tool(name: &str, uri: &str, flags: &[&str]) {
+pub fn tool(name: &str, uri: &str, flags: &[&str]) {
     let program = tools::install("mongo-tools", "100.13.0").unwrap().join("bin").join(name);
     let output = Command::new(program).args(["--uri", uri]).args(flags).output().unwrap();
     assert!(output.status.success(), "{output:?}");

@@ -6,6 +6,7 @@ mod collections;
 mod documents;
 mod faults;
 mod keys;
+mod lasting;
 mod limits;
 mod options;
 mod output;

@@ -10,17 +10,17 @@ use crate::support::*;
 use crate::{documents, keys};
 
 /// Two shards. The first has a secondary, and the second does not.
-static CLUSTER: LazyLock<Deployment> =
+pub static CLUSTER: LazyLock<Deployment> =
     LazyLock::new(|| cluster(&[vec![loaded(), loaded()], vec![loaded()]]));
 
-fn cluster(shards: &[Vec<bsonhash_testbed::Setup>]) -> Deployment {
+pub fn cluster(shards: &[Vec<bsonhash_testbed::Setup>]) -> Deployment {
     let cluster = Deployment::sharded(&loaded(), shards).unwrap();
     Place::new(&cluster, "admin").admin(doc! { "balancerStop": 1 });
     cluster
 }
 
 /// Shards an empty collection, with the keys from `middle` up on the second shard.
-fn shard(place: &Place, collection: &str, field: &str, middle: impl Into<Bson>) {
+pub fn shard(place: &Place, collection: &str, field: &str, middle: impl Into<Bson>) {
     // A shard gives away one chunk at a time.
     static TURN: Mutex<()> = Mutex::new(());
     let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);

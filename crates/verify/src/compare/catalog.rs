@@ -79,6 +79,11 @@ impl Catalog {
         problems
     }
 
+    /// Whether every database could be listed.
+    pub fn is_whole(&self) -> bool {
+        self.unreadable().is_empty()
+    }
+
     fn unreadable(&self) -> Vec<String> {
         let of = |side| {
             let databases = self.0[side].unreadable.iter();
@@ -106,10 +111,7 @@ impl Listed {
         let (endpoint, scope) = (run.endpoints[side], &run.scope);
         let databases = Vec::from_iter(scope.databases(side, || retry(|| endpoint.databases()))?);
         let lists = run.each(&databases, |database| retry(|| endpoint.list(database)));
-        let selected = |it: &Listing| {
-            scope.source_name(side, &it.namespace).is_some()
-                || (side == Side::Target && scope.is_stray(&it.namespace))
-        };
+        let selected = |it: &Listing| scope.target_name(side, &it.namespace).is_some();
         let mut listed = Self::default();
         for (database, list) in databases.into_iter().zip(lists) {
             match list {
@@ -125,6 +127,10 @@ impl Listed {
 }
 
 impl<'a> Match<'a> {
+    pub fn listings(&self) -> Sides<Option<Listing>> {
+        Sides::new(|side| self.listings[side].cloned())
+    }
+
     /// Both listings, if they can be compared. Otherwise it reports why not.
     pub fn on_both_sides(&self, findings: &Findings) -> Option<Sides<&'a Listing>> {
         let types = Sides::new(|side| {

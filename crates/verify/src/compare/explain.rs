@@ -8,7 +8,6 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 use super::fields;
-use super::merge::UNSTEADY;
 use super::pair::Pair;
 use super::workers::retry;
 use crate::endpoint::Entry;
@@ -69,7 +68,7 @@ impl<'a> Explainer<'a> {
             }
             for (index, changed) in mem::take(&mut batch).into_iter().enumerate() {
                 match explained.remove(&index) {
-                    Some(fields) if fields.is_empty() => self.turned_out_equal(),
+                    Some(fields) if fields.is_empty() && self.may_be_equal() => {}
                     Some(fields) => self.report(changed, fields),
                     None => batch.push(changed),
                 }
@@ -100,11 +99,9 @@ impl<'a> Explainer<'a> {
     }
 
     /// A server leaves in the second of two ignored fields that share a name, and a form can
-    /// reconcile two documents, so then this is expected. Otherwise they changed after hashing.
-    fn turned_out_equal(&self) {
-        if self.pair.reading.rules.ignored_fields().is_empty() && self.form.is_none() {
-            self.pair.findings.caveat(UNSTEADY.into());
-        }
+    /// reconcile two documents. Otherwise two with different hashes differ, whatever is named.
+    fn may_be_equal(&self) -> bool {
+        !self.pair.reading.rules.ignored_fields().is_empty() || self.form.is_some()
     }
 
     /// The differing fields of as many of the batch as fit in memory, by their index in it.

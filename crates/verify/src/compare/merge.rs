@@ -12,7 +12,7 @@ use crate::sort::{self, Sorted, Sorter};
 use crate::{Side, Sides, Value};
 
 pub const UNSTEADY: &str = "documents differed on one reading and not on the next; \
-    stop the writes and verify again";
+    stop the writes and verify again, or use --follow";
 
 /// Copies of one key that can wait for the other side to have an odd one too.
 const MOST_WAITING: usize = 1000;

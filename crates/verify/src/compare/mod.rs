@@ -3,8 +3,10 @@
 mod catalog;
 mod explain;
 mod fields;
+mod lasting;
 mod merge;
 mod metadata;
+mod pace;
 mod pair;
 mod plan;
 mod unit;
@@ -19,6 +21,8 @@ use bson::RawDocumentBuf;
 use bsonhash::FieldOrder;
 
 use self::catalog::{Catalog, Match};
+pub use self::lasting::{Lasting, Until};
+use self::pace::Pace;
 use self::pair::{Findings, Pair};
 use self::workers::{Throttle, in_parallel, retry};
 use crate::endpoint::{Aspect, Content, Reading};
@@ -69,6 +73,9 @@ pub trait Observer: Sync {
     /// It has read this many more of them.
     fn advanced(&self, documents: u64);
 
+    /// Something happened that whoever watches the run should know.
+    fn said(&self, _text: &str) {}
+
     /// It found a difference. An error ends the run without a verdict.
     fn found(&self, difference: Difference) -> Result<()>;
 }
@@ -80,6 +87,7 @@ struct Run<'a> {
     scope: Scope,
     observer: &'a dyn Observer,
     throttles: Sides<Throttle>,
+    pace: Pace,
     /// Why the run must end without a verdict.
     fatal: OnceLock<Error>,
 }
@@ -91,19 +99,28 @@ pub fn verify(
     settings: &Settings,
     observer: &dyn Observer,
 ) -> Result<Report> {
-    let run = Run {
-        endpoints,
-        settings,
-        scope: Scope::new(&settings.selection, Sides::new(|side| endpoints[side].database()))?,
-        observer,
-        throttles: Sides::new(|_| Throttle::new(settings.rate_limit)),
-        fatal: OnceLock::new(),
-    };
-    let report = run.compare();
+    let run = Run::new(endpoints, settings, observer)?;
+    let report = run.paced(|| run.compare());
     run.fatal.into_inner().map_or(report, Err)
 }
 
-impl Run<'_> {
+impl<'a> Run<'a> {
+    fn new(
+        endpoints: Sides<&'a dyn Endpoint>,
+        settings: &'a Settings,
+        observer: &'a dyn Observer,
+    ) -> Result<Self> {
+        Ok(Self {
+            endpoints,
+            settings,
+            scope: settings.scope(endpoints)?,
+            observer,
+            throttles: Sides::new(|_| Throttle::new(settings.rate_limit)),
+            pace: Pace::default(),
+            fatal: OnceLock::new(),
+        })
+    }
+
     fn compare(&self) -> Result<Report> {
         let catalog = Catalog::read(self)?;
         let mut remarks = Remarks::default();
@@ -114,7 +131,8 @@ impl Run<'_> {
         self.observer.planned(pairs.iter().map(plan::documents_to_read).sum());
         let mut units: Vec<_> = self.each(&pairs, plan::units).into_iter().flatten().collect();
         while !units.is_empty() {
-            units = self.each(&units, unit::compare).into_iter().flatten().collect();
+            let compare = |unit| self.pace.gently(|| unit::compare(unit));
+            units = self.each(&units, compare).into_iter().flatten().collect();
         }
 
         Sides::at_once(|side| self.each(&pairs, |pair| pair.check_for_writes(side)));
@@ -152,7 +170,12 @@ impl Run<'_> {
         let pairs = shared.into_iter().zip(tables).filter_map(|(shared, (source, target))| {
             let (listings, reading, findings) = shared;
             let tables = findings.attempt(|| Sides { source, target }.transpose())?;
-            Pair::new(findings, tables, reading, Sides::new(|side| listings[side].content))
+            Pair::new(
+                findings,
+                Pair::share(tables, &reading),
+                reading,
+                Sides::new(|side| listings[side].content),
+            )
         });
         pairs.collect()
     }
@@ -198,17 +221,24 @@ impl Run<'_> {
                 .iter()
                 .map(|it| it.state)
                 .fold(remarks.best_verdict(), Verdict::max),
-            scope: self.describe_scope(),
+            scope: self.settings.describe(&self.scope),
             endpoints,
             remarks,
             collections,
             never_compared: NEVER_COMPARED,
         }
     }
+}
 
-    fn describe_scope(&self) -> String {
-        let Settings { filter, rules, ignored_aspects, .. } = self.settings;
-        let mut text = self.scope.describe();
+impl Settings {
+    fn scope(&self, endpoints: Sides<&dyn Endpoint>) -> Result<Scope> {
+        Scope::new(&self.selection, Sides::new(|side| endpoints[side].database()))
+    }
+
+    /// What is compared, in words.
+    fn describe(&self, scope: &Scope) -> String {
+        let Self { filter, rules, ignored_aspects, .. } = self;
+        let mut text = scope.describe();
         if let Some(filter) = filter {
             text += &format!("; documents that match {}", crate::Value::of(filter.clone()));
         }

@@ -1,5 +1,6 @@
 //! A collection that is being compared, and what has been found in it.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -9,13 +10,19 @@ use parking_lot::Mutex;
 use super::workers::retry;
 use super::{Run, metadata};
 use crate::endpoint::{Content, Entry, Facts, Reading, Table};
-use crate::report::{CollectionReport, Difference, Key, Kind, Verdict};
+use crate::report::{CollectionReport, Difference, Key, Kind, Remarks, Verdict};
 use crate::{Namespace, Side, Sides, Value, form};
+
+pub const STOP_OR_FOLLOW: &str = "stop the writes and verify again, or use --follow";
+
+/// Takes differences in the observer's place.
+type Keeper<'a> = dyn Fn(Difference) -> Result<()> + Sync + 'a;
 
 /// One collection's report, which many workers add to.
 pub struct Findings<'a> {
     pub run: &'a Run<'a>,
     report: Mutex<CollectionReport>,
+    keeper: Option<&'a Keeper<'a>>,
 }
 
 impl<'a> Findings<'a> {
@@ -25,7 +32,19 @@ impl<'a> Findings<'a> {
             target_namespace: (names.source != names.target).then(|| names.target.clone()),
             ..CollectionReport::default()
         };
-        Self { run, report: Mutex::new(report) }
+        Self { run, report: Mutex::new(report), keeper: None }
+    }
+
+    /// Keeps differences from the observer, since a later reading may clear them.
+    pub fn kept_by(self, keeper: &'a Keeper<'a>) -> Self {
+        Self { keeper: Some(keeper), ..self }
+    }
+
+    /// Adds what was remarked earlier.
+    pub fn remark(&self, remarks: &Remarks) {
+        remarks.problems.iter().for_each(|it| self.problem(it.clone()));
+        remarks.caveats.iter().for_each(|it| self.caveat(it.clone()));
+        remarks.notes.iter().for_each(|it| self.note(it.clone()));
     }
 
     /// Does some of the work. If it fails, the collection cannot be the same.
@@ -74,9 +93,12 @@ impl<'a> Findings<'a> {
         let (namespace, target_namespace) =
             (report.namespace.clone(), report.target_namespace.clone());
         drop(report);
-        if let Err(error) =
-            self.run.observer.found(Difference { namespace, target_namespace, kind })
-        {
+        let difference = Difference { namespace, target_namespace, kind };
+        let told = match self.keeper {
+            Some(keep) => keep(difference),
+            None => self.run.observer.found(difference),
+        };
+        if let Err(error) = told {
             self.run.fatal.get_or_init(|| error);
         }
     }
@@ -96,24 +118,40 @@ impl<'a> Findings<'a> {
 /// A collection's two tables.
 pub struct Pair<'a> {
     pub findings: &'a Findings<'a>,
-    pub tables: Sides<Box<dyn Table + 'a>>,
+    pub tables: Sides<Arc<dyn Table + 'a>>,
     pub reading: Reading,
     /// Whether it was read in ranges, which might miss something, and not whole.
     pub was_split: AtomicBool,
 }
 
 impl<'a> Pair<'a> {
+    /// Puts two tables in one form, for any number of pairs to read.
+    pub fn share(
+        tables: Sides<Box<dyn Table + 'a>>,
+        reading: &Reading,
+    ) -> Sides<Arc<dyn Table + 'a>> {
+        let Sides { source, target } = form::apply(tables, &reading.rules);
+        Sides { source: source.into(), target: target.into() }
+    }
+
+    pub fn of(
+        findings: &'a Findings<'a>,
+        tables: Sides<Arc<dyn Table + 'a>>,
+        reading: Reading,
+    ) -> Self {
+        Self { findings, tables, reading, was_split: AtomicBool::new(false) }
+    }
+
     /// Compares the definitions, and gives the pair if it has documents to compare too.
     pub fn new(
         findings: &'a Findings<'a>,
-        tables: Sides<Box<dyn Table + 'a>>,
+        tables: Sides<Arc<dyn Table + 'a>>,
         reading: Reading,
         contents: Sides<Content>,
     ) -> Option<Self> {
-        let tables = form::apply(tables, &reading.rules);
         let estimates = Sides::new(|side| tables[side].facts().documents);
         findings.run.observer.estimated(&findings.report().namespace, estimates);
-        let pair = Self { findings, tables, reading, was_split: AtomicBool::new(false) };
+        let pair = Self::of(findings, tables, reading);
         let facts = pair.facts();
         if facts.source.identity.overlaps(&facts.target.identity) {
             findings.problem("the source and the target are one and the same collection".into());
@@ -153,7 +191,7 @@ impl<'a> Pair<'a> {
             self.findings.attempt(|| retry(|| self.tables[side].was_written()).context(side));
         if written == Some(true) {
             let what = "written to during the run, or its primary changed";
-            self.findings.caveat(format!("{side}: {what}; stop the writes and verify again"));
+            self.findings.caveat(format!("{side}: {what}; {STOP_OR_FOLLOW}"));
         }
     }
 

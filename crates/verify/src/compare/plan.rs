@@ -68,15 +68,27 @@ pub fn documents_to_read(pair: &Pair) -> u64 {
     sample_size(pair).map_or(all, |size| 4 * size)
 }
 
-/// How many reads of that budget the larger side takes.
-fn reads(pair: &Pair, budget: Budget) -> u64 {
+/// The most documents in one read of that budget, whatever their size.
+fn documents_in(pair: &Pair, budget: Budget) -> u64 {
     let settings = pair.findings.run.settings;
     let chosen = settings.range_size.map_or(budget.documents, NonZeroU64::get);
     // All the workers together then read about a second's allowance before they first wait.
     let allowed =
         settings.rate_limit.map_or(u64::MAX, |it| it.get().div_ceil(settings.workers.get() as u64));
+    chosen.min(allowed)
+}
+
+/// How many reads of that budget the larger side takes.
+fn reads(pair: &Pair, budget: Budget) -> u64 {
     let bytes = pair.facts().source.bytes.max(pair.facts().target.bytes);
-    most_documents(pair).div_ceil(chosen.min(allowed)).max(bytes.div_ceil(budget.bytes))
+    most_documents(pair).div_ceil(documents_in(pair, budget)).max(bytes.div_ceil(budget.bytes))
+}
+
+/// How many of its documents make a range.
+pub fn range_documents(pair: &Pair) -> u64 {
+    let size = |side| pair.facts()[side].bytes / pair.facts()[side].documents.max(1);
+    let fitting = RANGE.bytes / size(Side::Source).max(size(Side::Target)).max(1);
+    documents_in(pair, RANGE).min(fitting).max(1)
 }
 
 pub fn units<'a>(pair: &'a Pair<'a>) -> Vec<Unit<'a>> {
@@ -88,22 +100,29 @@ pub fn units<'a>(pair: &'a Pair<'a>) -> Vec<Unit<'a>> {
     if let Some(size) = sample_size(pair) {
         return whole(Step::Sample(size));
     }
-    // A digest does not see the order of documents.
-    if keeps_order(pair) || pair.facts().source.read_once || pair.facts().target.read_once {
-        return whole(Step::Entries);
-    }
-    if reads(pair, WHOLE) <= 1 {
-        return whole(Step::Digest);
+    if is_streamed(pair) || reads(pair, WHOLE) <= 1 {
+        return whole(undivided_step(pair, &Part::WHOLE));
     }
     match pair.findings.attempt(|| ranges(pair, Step::Digest)) {
         Some(Some(ranges)) => ranges,
-        // Nothing can slow a digest down while a server computes it.
-        Some(None) if settings.rate_limit.is_some() && !pair.reading.buckets => {
-            whole(Step::Entries)
-        }
-        Some(None) => whole(Step::Digest),
+        Some(None) => whole(undivided_step(pair, &Part::WHOLE)),
         None => Vec::new(),
     }
+}
+
+/// What to do with a range that is cut up no further.
+pub fn undivided_step(pair: &Pair, range: &Part) -> Step {
+    // Nothing can slow a digest down while a server computes it.
+    let is_too_fast = pair.findings.run.settings.rate_limit.is_some()
+        && *range == Part::WHOLE
+        && reads(pair, WHOLE) > 1
+        && !pair.reading.buckets;
+    if is_streamed(pair) || is_too_fast { Step::Entries } else { Step::Digest }
+}
+
+/// Whether digests are of no use. For one thing, they do not see the order of documents.
+fn is_streamed(pair: &Pair) -> bool {
+    keeps_order(pair) || pair.facts().source.read_once || pair.facts().target.read_once
 }
 
 pub fn keeps_order(pair: &Pair) -> bool {
@@ -120,17 +139,24 @@ pub fn narrow<'a>(unit: &Unit<'a>) -> Result<Option<Vec<Unit<'a>>>> {
 
 /// Ranges that cover every key once on both sides, if there can be more than one.
 fn ranges<'a>(pair: &'a Pair<'a>, step: Step) -> Result<Option<Vec<Unit<'a>>>> {
-    let bounds = bounds(pair)?;
-    if bounds.is_empty() {
-        return Ok(None);
-    }
+    let Some(parts) = divide(pair, &Part::WHOLE, reads(pair, RANGE))? else { return Ok(None) };
     pair.was_split.store(true, Relaxed);
-    let bounds = || bounds.iter().cloned().map(Some);
-    let ranges = iter::once(None).chain(bounds()).zip(bounds().chain([None]));
-    Ok(Some(ranges.map(|(from, to)| Unit { pair, part: Part::Range(from, to), step }).collect()))
+    Ok(Some(parts.into_iter().map(|part| Unit { pair, part, step }).collect()))
 }
 
-fn bounds(pair: &Pair) -> Result<Vec<Value>> {
+/// About that many ranges that cover one, if there can be more than one.
+pub fn divide(pair: &Pair, range: &Part, ranges: u64) -> Result<Option<Vec<Part>>> {
+    let Part::Range(from, to) = range else { return Ok(None) };
+    if ranges <= 1 || is_streamed(pair) {
+        return Ok(None);
+    }
+    let bounds = bounds(pair, range, ranges)?;
+    let inner = || bounds.iter().cloned().map(Some);
+    let parts = iter::once(from.clone()).chain(inner()).zip(inner().chain([to.clone()]));
+    Ok((!bounds.is_empty()).then(|| parts.map(|(from, to)| Part::Range(from, to)).collect()))
+}
+
+fn bounds(pair: &Pair, range: &Part, ranges: u64) -> Result<Vec<Value>> {
     let Sides { source, target } = pair.facts();
     let (Some(source_order), Some(target_order)) = (&source.key_order, &target.key_order) else {
         return Ok(Vec::new());
@@ -139,7 +165,11 @@ fn bounds(pair: &Pair) -> Result<Vec<Value>> {
         return Ok(Vec::new());
     }
     let larger = if target.documents > source.documents { Side::Target } else { Side::Source };
-    let mut bounds = retry(|| pair.tables[larger].split(reads(pair, RANGE))).context(larger)?;
+    let table = &pair.tables[larger];
+    let split = || {
+        if *range == Part::WHOLE { table.split(ranges) } else { table.split_range(range, ranges) }
+    };
+    let mut bounds = retry(split).context(larger)?;
     // Under two collations, one text can fall on either side of another. All text then shares a range.
     bounds.retain(|bound| source_order == target_order || !bound.may_hold_text());
     Ok(bounds)

@@ -109,3 +109,29 @@ fn entries(pair: &Pair, part: &Part, first: bool) -> Result<bool> {
     let in_order = plan::keeps_order(pair) && *part == Part::WHOLE;
     merge::merge(pair, Sides { source: streams.source.0, target: streams.target.0 }, in_order)
 }
+
+/// Compares the documents under some keys, and gives the keys that the result is for.
+///
+/// A write can turn an `_id` of 1 into 1.0 and name only one of them, so those include every key
+/// that a store holds equal to one that was asked for.
+pub fn recheck(pair: &Pair, mut keys: Vec<Value>) -> Result<Vec<Value>> {
+    loop {
+        let part = Part::Points(keys.clone());
+        let Sides { source, target } = pair.ask(|side, table| {
+            let (mut sorter, mut others) = (Sorter::default(), Vec::new());
+            table.entries_near(&part, &mut |entry| {
+                others.extend((!entry.key.is_among(&keys)).then(|| entry.key.owned()));
+                sorter.push(entry)
+            })?;
+            read(pair, side, keys.len() as u64, false);
+            Ok((sorter.finish()?, others))
+        })?;
+        if source.1.is_empty() && target.1.is_empty() {
+            merge::merge(pair, Sides { source: source.0, target: target.0 }, false)?;
+            return Ok(keys);
+        }
+        keys.extend(source.1.into_iter().chain(target.1));
+        keys.sort();
+        keys.dedup();
+    }
+}

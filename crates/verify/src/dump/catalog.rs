@@ -83,11 +83,13 @@ pub fn facts(listing: &Listing, file: &Path) -> Result<Facts> {
         None => options.into_metadata(&listing.namespace.database, indexes(&listing.record)),
     };
     let file = fs::metadata(file).with_context(|| file.display().to_string())?;
+    let stamp = format!("{} {} {}.{}", file.ino(), file.len(), file.ctime(), file.ctime_nsec());
     let place = format!("{} {} {}", file.dev(), file.ino(), listing.namespace);
     Ok(Facts {
         keeps_order,
         metadata,
         identity: Identity { places: vec![place], process: None },
+        stamp: Some(stamp),
         ..Facts::default()
     })
 }

@@ -1,18 +1,19 @@
 //! A connection to a deployment, on which only reads are run.
 
 use std::ops::ControlFlow;
-use std::sync::{LazyLock, OnceLock};
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Error, Result, anyhow};
-use bson::{Document, RawDocumentBuf, Timestamp, doc};
+use bson::{Document, RawDocument, RawDocumentBuf, Timestamp, doc};
 use bsonhash::elements;
 use futures_util::StreamExt;
 use mongodb::Client;
-use mongodb::options::{ClientOptions, ReadPreference, SelectionCriteria, ServerAddress};
+use mongodb::options::{ClientOptions, ReadPreference, SelectionCriteria, ServerAddress, Tls};
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::Semaphore;
+use tokio::time::timeout;
 
 use super::failure::{self, Class, Refused};
 use super::{MongoSettings, ReadFrom, uri};
@@ -27,6 +28,9 @@ pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
 /// How long a deployment can be without a member to read from, before the run gives up on it.
 pub const LONGEST_OUTAGE: Duration = Duration::from_secs(20);
 
+/// How long a server holds back an empty reply to a query that waits for more.
+const QUIET: Duration = Duration::from_millis(200);
+
 pub struct Connection {
     primary: Client,
     /// Reaches the members that documents are read from.
@@ -40,10 +44,12 @@ pub struct Connection {
     pub database: Option<String>,
     /// The primary's or router's description of itself.
     pub hello: Document,
+    /// How connections are secured.
+    pub tls: Option<Tls>,
     /// Bounds the batches of whole documents in memory, since each can reach 16 MB.
     large_batches: Semaphore,
     unavailable_since: Mutex<Option<Instant>>,
-    gave_up: OnceLock<String>,
+    gave_up: Mutex<Option<String>>,
 }
 
 /// A command that returns a cursor.
@@ -71,8 +77,8 @@ impl Connection {
             let mut options = uri::parse(uri).await?;
             let preference = preference(&options, settings.read_from);
             let hosts: Vec<_> = options.hosts.iter().map(ServerAddress::to_string).collect();
-            // Every worker can be waiting for a query at once.
-            options.max_pool_size.get_or_insert(settings.workers.get() as u32 + 1);
+            // Workers and streams bound the connections, and a stream must never wait for one.
+            options.max_pool_size.get_or_insert(i32::MAX as u32);
             let (reader, mut hello) = greet(options.clone()).await?;
             let mut primary = reader.clone();
             let is_secondary = hello.get_bool("secondary").unwrap_or(false);
@@ -103,9 +109,10 @@ impl Connection {
                 hosts: hosts.join(","),
                 database: options.default_database,
                 hello,
+                tls: options.tls,
                 large_batches: Semaphore::new(settings.workers.get().div_ceil(2).max(2)),
                 unavailable_since: Mutex::new(None),
-                gave_up: OnceLock::new(),
+                gave_up: Mutex::new(None),
             })
         })
     }
@@ -118,6 +125,12 @@ impl Connection {
     pub fn admin_command(&self, command: Document) -> Result<Document> {
         let admin = self.primary.database("admin");
         RUNTIME.block_on(self.watched(admin.run_command(command).into_future()))
+    }
+
+    /// Runs a command on the primary, and takes its outcome for neither an outage nor the end of one.
+    pub fn probe(&self, database: &str, command: Document) -> Result<Document> {
+        let database = self.primary.database(database);
+        RUNTIME.block_on(database.run_command(command).into_future()).map_err(plain)
     }
 
     /// Visits each result as it is stored, and gives the time of the data that was read.
@@ -156,6 +169,36 @@ impl Connection {
         })
     }
 
+    /// Visits each reply to a query that waits for more, until one takes longer than `patience`.
+    /// It is tried even after an outage that made all else give up, and its success ends that.
+    pub fn tail(
+        &self,
+        query: Query,
+        patience: Duration,
+        mut visit: impl FnMut(&RawDocument) -> Result<ControlFlow<()>>,
+    ) -> Result<()> {
+        RUNTIME.block_on(async {
+            let database = self.reader.database(query.database);
+            let command = database.run_raw_cursor_command(query.command).max_time(QUIET);
+            let command = command
+                .selection_criteria(self.preference.clone().into())
+                .batch_size(query.batch_size);
+            let opened = timeout(patience.max(LONGEST_OUTAGE), command.batch()).await;
+            let opened = opened.map_err(|_| Transient("the server does not answer".into()))?;
+            let mut cursor = opened.map_err(classified)?;
+            while let Ok(Some(batch)) = timeout(patience, cursor.next()).await {
+                let batch = batch.map_err(classified)?;
+                if self.gave_up.lock().take().is_some() {
+                    *self.unavailable_since.lock() = None;
+                }
+                if visit(batch.as_raw_document())?.is_break() {
+                    break;
+                }
+            }
+            Ok(())
+        })
+    }
+
     /// The results of a query that has few, and the time of the data that was read.
     pub fn collect(&self, query: Query) -> Result<(Vec<Vec<u8>>, Option<Timestamp>)> {
         let mut results = Vec::new();
@@ -172,7 +215,7 @@ impl Connection {
         &self,
         operation: impl Future<Output = mongodb::error::Result<T>>,
     ) -> Result<T> {
-        if let Some(why) = self.gave_up.get() {
+        if let Some(why) = &*self.gave_up.lock() {
             return Err(anyhow!("{why}"));
         }
         let started = Instant::now();
@@ -194,11 +237,9 @@ impl Connection {
                 let seconds = LONGEST_OUTAGE.as_secs();
                 let why =
                     || format!("no member was reachable and up to date for {seconds} s: {message}");
-                anyhow!("{}", self.gave_up.get_or_init(why))
+                anyhow!("{}", self.gave_up.lock().get_or_insert_with(why))
             }
-            Class::Unavailable | Class::Passing => Transient(message).into(),
-            Class::Refused(code) => Refused { code, message }.into(),
-            Class::Lasting => anyhow!(message),
+            _ => classified(error),
         })
     }
 }
@@ -206,6 +247,15 @@ impl Connection {
 /// A number in a reply, which servers send as an int, a long or a double.
 pub fn number(reply: &[u8], name: &str) -> Result<Option<u64>> {
     Ok(raw::field(reply, name)?.and_then(|it| it.number()).map(|it| it as u64))
+}
+
+fn classified(error: mongodb::error::Error) -> Error {
+    let message = failure::describe(&error);
+    match failure::classify(&error) {
+        Class::Unavailable | Class::Passing => Transient(message).into(),
+        Class::Refused(code) => Refused { code, message }.into(),
+        Class::Lasting => anyhow!(message),
+    }
 }
 
 pub fn plain(error: mongodb::error::Error) -> Error {

@@ -3,15 +3,18 @@
 mod connection;
 pub mod doctor;
 mod failure;
+mod health;
 mod open;
 mod operator;
 mod ranges;
+mod stream;
 mod table;
 mod uri;
 
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicU64;
 
 use anyhow::{Context, Result};
 use bson::{doc, rawdoc};
@@ -19,7 +22,8 @@ use parking_lot::Mutex;
 
 use self::connection::{Connection, Query};
 use crate::definition::{self, BUCKETS_PREFIX, is_user_collection, is_user_database};
-use crate::endpoint::{Content, Listing, Reading, Table};
+use crate::endpoint::{Content, Health, Listing, Reading, Table};
+use crate::feed::Feed;
 use crate::{Endpoint, Namespace, Value, raw};
 
 /// How to read MongoDB deployments.
@@ -58,6 +62,9 @@ pub struct Deployment {
     hashed_here: OnceLock<String>,
     /// Every sharded collection's key, once it has been read.
     shard_keys: Mutex<Option<BTreeMap<String, Value>>>,
+    /// The time that reads of documents must see, once changes are followed. Zero until then.
+    floor: AtomicU64,
+    members: health::Members,
 }
 
 impl Deployment {
@@ -73,7 +80,13 @@ impl Deployment {
                 "MongoDB 4.2 renumbers array keys before an operator sees them".into()
             });
         }
-        Ok(Self { connection, hashed_here, shard_keys: Mutex::new(None) })
+        Ok(Self {
+            connection,
+            hashed_here,
+            shard_keys: Mutex::new(None),
+            floor: AtomicU64::new(0),
+            members: health::Members::default(),
+        })
     }
 
     /// A collection's shard key and whether it is unique, if it is sharded.
@@ -136,6 +149,8 @@ impl Endpoint for Deployment {
     }
 
     fn list(&self, database: &str) -> Result<Vec<Listing>> {
+        // They are part of the catalog, which is being read afresh.
+        *self.shard_keys.lock() = None;
         let (entries, _) = self
             .connection
             .collect(Query::on_primary(database, rawdoc! { "listCollections": 1 }))?;
@@ -164,5 +179,15 @@ impl Endpoint for Deployment {
 
     fn open(&self, listing: &Listing, reading: &Reading) -> Result<Box<dyn Table + '_>> {
         Ok(Box::new(open::open(self, listing, reading)?))
+    }
+
+    fn feed(&self) -> Option<&dyn Feed> {
+        let has_oplog =
+            self.connection.is_router() || self.connection.hello.contains_key("setName");
+        has_oplog.then_some(self)
+    }
+
+    fn health(&self) -> Result<Health> {
+        self.read_health()
     }
 }

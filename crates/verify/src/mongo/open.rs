@@ -50,9 +50,11 @@ pub fn open<'a>(
         let indexes = unless_transient(collection.indexes(&nodes))?;
         (nodes, indexes)
     };
+    let expires_unseen = options.time_field().is_some() && options.has("expireAfterSeconds");
     collection.facts = Facts {
         key_order: Some(KeyOrder { collation: Options::collation(&listing.record)? }),
         keeps_order: options.has("capped"),
+        incarnation: raw::field(&listing.record, "uuid")?.map(|it| it.to_hex()).unwrap_or_default(),
         identity: identity(deployment, listing, &nodes)?,
         metadata: options.into_metadata(&listing.namespace.database, indexes),
         ..collection.size(&nodes)?
@@ -65,6 +67,10 @@ pub fn open<'a>(
         collection.namespace.collection.insert_str(0, BUCKETS_PREFIX);
         collection.stamp = collection.read_stamp()?;
     }
+    // A restart sets the count of writes back, so it means nothing without the process.
+    let process = collection.facts.identity.process.as_ref().filter(|_| !expires_unseen);
+    collection.facts.stamp =
+        process.map(|it| serde_json::to_string(&(it, &collection.stamp))).transpose()?;
     Ok(collection)
 }
 
@@ -157,8 +163,8 @@ impl Collection<'_> {
         let (nodes, time) =
             self.probe(|operator| self.nodes(true, true, operator.filter(|_| !reads_secondaries)))?;
         self.stamp = stamp(&nodes)?;
+        self.not_before = time;
         if reads_secondaries {
-            self.not_before = time;
             self.probe(|operator| self.nodes(false, false, operator))?;
         }
         Ok(nodes)

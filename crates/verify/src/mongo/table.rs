@@ -2,6 +2,7 @@
 
 use std::ops::ControlFlow;
 use std::sync::OnceLock;
+use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::{Context, Result};
 use bson::raw::cstr;
@@ -16,6 +17,7 @@ use super::ranges::{self, Layout};
 use crate::endpoint::{
     Digest, DocumentSink, Entry, EntrySink, Facts, Part, Reading, ScanSink, Table, Transient,
 };
+use crate::feed::Time;
 use crate::{Namespace, Value, raw};
 
 const CONTINUE: Result<ControlFlow<()>> = Ok(ControlFlow::Continue(()));
@@ -50,7 +52,11 @@ struct Piece<'a> {
     condition: Option<Value>,
     /// The exact points that it is meant to match, if it is for points.
     points: Option<&'a [Value]>,
+    /// All of the part's points, if keys that only compare equal to them are wanted too.
+    near: Option<&'a [Value]>,
 }
+
+type Pieces<'a> = Box<dyn Iterator<Item = Piece<'a>> + 'a>;
 
 impl Collection<'_> {
     /// Reads with the operator if it can be used. If it fails, that is never taken for an answer:
@@ -83,18 +89,16 @@ impl Collection<'_> {
         })
     }
 
-    fn pieces<'p>(&'p self, part: &'p Part) -> Result<Box<dyn Iterator<Item = Piece<'p>> + 'p>> {
-        let whole = |condition| Piece { condition, points: None };
+    fn pieces<'p>(&'p self, part: &'p Part) -> Result<Pieces<'p>> {
+        let whole = |condition| Piece { condition, points: None, near: None };
         Ok(match part {
             Part::Range(None, None) => Box::new([whole(None)].into_iter()),
             Part::Range(from, to) => Box::new(
                 self.layout.range(from.as_ref(), to.as_ref())?.into_iter().map(Some).map(whole),
             ),
-            Part::Points(points) => Box::new(
-                self.layout
-                    .points(points)
-                    .map(|(it, points)| Piece { condition: Some(it), points: Some(points) }),
-            ),
+            Part::Points(points) => Box::new(self.layout.points(points).map(|(it, points)| {
+                Piece { condition: Some(it), points: Some(points), near: None }
+            })),
         })
     }
 
@@ -118,8 +122,13 @@ impl Collection<'_> {
         piece: Option<&Piece>,
         on_primary: bool,
     ) -> Query<'_> {
-        let mut read_concern = rawdoc! { "level": "local" };
-        if let Some(time) = self.not_before.filter(|_| !on_primary) {
+        // A write that is rolled back makes no change event, so a run with streams never reads one.
+        let floor = self.deployment.floor.load(SeqCst);
+        let floor = (floor > 0 && piece.is_some()).then(|| Timestamp::from(Time(floor)));
+        let mut read_concern =
+            rawdoc! { "level": if floor.is_some() { "majority" } else { "local" } };
+        let lags = floor.is_some() || !on_primary && self.deployment.connection.reads_secondaries;
+        if let Some(time) = self.not_before.max(floor).filter(|_| lags) {
             read_concern.append(cstr!("afterClusterTime"), time);
         }
         command.append(cstr!("readConcern"), read_concern);
@@ -167,13 +176,13 @@ impl Collection<'_> {
     /// Visits a part's documents as they are stored, with their keys and locators.
     fn scan(
         &self,
-        part: &Part,
+        pieces: Pieces,
         mut visit: impl FnMut(Entry<&[u8]>, &[u8]) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
         let average_size = self.facts.bytes / self.facts.documents.max(1);
         let batch_size = (BATCH_BYTES / average_size.max(1)).clamp(1, 5000) as u32;
         let (mut position, mut flow) = (0, ControlFlow::Continue(()));
-        for piece in self.pieces(part)? {
+        for piece in pieces {
             let name = self.namespace.collection.as_str();
             let command = rawdoc! { "find": name, "filter": self.filter(&piece)?, "batchSize": batch_size as i32 };
             let query =
@@ -203,7 +212,8 @@ impl Collection<'_> {
         position: u64,
     ) -> Result<Option<Entry<&'r [u8]>>> {
         let point = raw::field(result, point_field)?.unwrap_or(Value::NULL);
-        if piece.points.is_some_and(|points| !point.is_among(points)) {
+        let is_near = || piece.near.is_some_and(|all| !point.is_among(all));
+        if piece.points.is_some_and(|points| !point.is_among(points) && !is_near()) {
             return Ok(None);
         }
         let (key, locator) = match self.layout {
@@ -238,7 +248,7 @@ impl Collection<'_> {
     fn entries_from_server(
         &self,
         operator: &Operator,
-        part: &Part,
+        pieces: Pieces,
         sink: &mut EntrySink,
     ) -> Result<()> {
         let mut fields = doc! { "h": operator.hash("$$ROOT") };
@@ -248,7 +258,7 @@ impl Collection<'_> {
             fields.insert(point_field, format!("${time}"));
         }
         let mut position = 0;
-        for piece in self.pieces(part)? {
+        for piece in pieces {
             let stages = operator.strip().into_iter().chain([doc! { "$project": &fields }]);
             self.deployment.connection.query(
                 self.pipeline(Some(&piece), stages, false)?,
@@ -267,13 +277,27 @@ impl Collection<'_> {
         Ok(())
     }
 
+    fn entries_of(&self, pieces: Pieces, sink: &mut EntrySink) -> Result<()> {
+        self.hashing(|operator| match operator {
+            Some(operator) => self.entries_from_server(operator, pieces, sink),
+            None => self.scan(pieces, |entry, document| {
+                sink(Entry { hash: self.reading.rules.hash(document)?, ..entry })?;
+                CONTINUE
+            }),
+        })
+    }
+
     /// Keeps of each document only its point, as `_id`.
     fn point_only(&self) -> Document {
         doc! { "$project": { "_id": format!("${}", self.layout.field()) } }
     }
 
-    fn points(&self, stages: impl IntoIterator<Item = Document>) -> Result<Vec<Value>> {
-        let results = self.deployment.connection.collect(self.aggregate(stages, false)?)?.0;
+    fn points(
+        &self,
+        piece: Option<&Piece>,
+        stages: impl IntoIterator<Item = Document>,
+    ) -> Result<Vec<Value>> {
+        let results = self.deployment.connection.collect(self.pipeline(piece, stages, false)?)?.0;
         results.iter().map(|it| Ok(raw::field(it, "_id")?.unwrap_or(Value::NULL).owned())).collect()
     }
 }
@@ -282,13 +306,27 @@ fn pick(size: u64) -> Document {
     doc! { "$sample": { "size": size as i64 } }
 }
 
+fn by_point() -> Document {
+    doc! { "$sort": { "_id": 1 } }
+}
+
+/// Bounds that cut sorted points into about that many equal parts.
+fn evenly(mut points: Vec<Value>, ranges: u64) -> Vec<Value> {
+    points.retain(ranges::can_bound);
+    let step = (points.len() / ranges as usize).max(1);
+    let mut bounds: Vec<_> =
+        points.into_iter().skip(step - 1).step_by(step).take(ranges as usize - 1).collect();
+    bounds.dedup();
+    bounds
+}
+
 impl Table for Collection<'_> {
     fn facts(&self) -> &Facts {
         &self.facts
     }
 
     fn count(&self) -> Result<u64> {
-        let whole = Piece { condition: None, points: None };
+        let whole = Piece { condition: None, points: None, near: None };
         let stage = doc! { "$group": { "_id": null, "count": { "$sum": 1 } } };
         let results =
             self.deployment.connection.collect(self.pipeline(Some(&whole), [stage], false)?)?.0;
@@ -302,14 +340,18 @@ impl Table for Collection<'_> {
         if size == 0 {
             return Ok(Vec::new());
         }
-        let mut points =
-            self.points([pick(size), self.point_only(), doc! { "$sort": { "_id": 1 } }])?;
-        points.retain(ranges::can_bound);
-        let step = (points.len() / ranges as usize).max(1);
-        let mut bounds: Vec<_> =
-            points.into_iter().skip(step - 1).step_by(step).take(ranges as usize - 1).collect();
-        bounds.dedup();
-        Ok(bounds)
+        Ok(evenly(self.points(None, [pick(size), self.point_only(), by_point()])?, ranges))
+    }
+
+    /// Reads the range's keys, and cuts up the query of it that has the most.
+    fn split_range(&self, range: &Part, ranges: u64) -> Result<Vec<Value>> {
+        let size = (ranges * SAMPLES_PER_RANGE).min(MOST_SAMPLES);
+        let mut most = Vec::new();
+        for piece in self.pieces(range)? {
+            let points = self.points(Some(&piece), [self.point_only(), pick(size), by_point()])?;
+            most = std::cmp::max_by_key(most, points, Vec::len);
+        }
+        Ok(evenly(most, ranges))
     }
 
     fn sample(&self, size: u64) -> Result<Vec<Value>> {
@@ -317,7 +359,7 @@ impl Table for Collection<'_> {
         // was appended to a page. A small collection has few pages, and is cheap to read instead.
         let scan = doc! { "$match": { self.layout.field(): { "$exists": true } } };
         let scan = (self.facts.bytes <= SMALL_COLLECTION).then_some(scan);
-        self.points(scan.into_iter().chain([pick(size), self.point_only()]))
+        self.points(None, scan.into_iter().chain([pick(size), self.point_only()]))
     }
 
     fn digest(&self, part: &Part, read: &dyn Fn(u64)) -> Result<Digest> {
@@ -326,7 +368,7 @@ impl Table for Collection<'_> {
                 self.digest_in_server(operator, part).inspect(|it| read(it.count))
             }
             _ => Digest::of(read, |add| {
-                self.scan(part, |_, document| {
+                self.scan(self.pieces(part)?, |_, document| {
                     add(self.reading.rules.term(document)?);
                     CONTINUE
                 })
@@ -335,13 +377,12 @@ impl Table for Collection<'_> {
     }
 
     fn entries(&self, part: &Part, sink: &mut EntrySink) -> Result<()> {
-        self.hashing(|operator| match operator {
-            Some(operator) => self.entries_from_server(operator, part, sink),
-            None => self.scan(part, |entry, document| {
-                sink(Entry { hash: self.reading.rules.hash(document)?, ..entry })?;
-                CONTINUE
-            }),
-        })
+        self.entries_of(self.pieces(part)?, sink)
+    }
+
+    fn entries_near(&self, part: &Part, sink: &mut EntrySink) -> Result<()> {
+        let near = if let Part::Points(points) = part { Some(&points[..]) } else { None };
+        self.entries_of(Box::new(self.pieces(part)?.map(|piece| Piece { near, ..piece })), sink)
     }
 
     fn documents(&self, wanted: &[Entry<&[u8]>], sink: &mut DocumentSink) -> Result<()> {
@@ -349,13 +390,13 @@ impl Table for Collection<'_> {
             Layout::TimeSeries(_) => Value::of(bson::DateTime::from_millis(entry.locator as i64)),
             _ => entry.key.owned(),
         };
-        self.scan(&Part::points(wanted.iter().map(point)), |entry, document| {
+        self.scan(self.pieces(&Part::points(wanted.iter().map(point)))?, |entry, document| {
             sink(entry.key, document)
         })
     }
 
     fn each_document(&self, part: &Part, sink: &mut ScanSink) -> Result<()> {
-        self.scan(part, sink)
+        self.scan(self.pieces(part)?, sink)
     }
 
     fn hashed_here(&self) -> Option<String> {

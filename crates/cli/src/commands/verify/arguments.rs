@@ -30,6 +30,7 @@ use super::stores::StoreArguments;
 Examples:
   bsonhash verify mongodb://old.example mongodb://new.example --diff-file diff.jsonl
   bsonhash verify mongodb://old.example/shop mongodb://new.example --exclude 'shop.tmp_*'
+  bsonhash verify mongodb://old.example mongodb://new.example --state run.state --follow
   bsonhash verify backup.archive.gz mongodb://restored.example
   bsonhash verify dynamodb://us-east-1 mongodb://new.example/shop --convert change
   bsonhash verify mongodb://old.example/shop s3://lake/exports
@@ -105,6 +106,14 @@ pub struct Verify {
     #[arg(long, conflicts_with = "client_hashing", help_heading = HOW)]
     accept_renumbered_arrays: bool,
 
+    /// Keep progress in this folder, and go on from it after an interruption
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["sample", "count_only"], help_heading = LONG)]
+    pub(super) state: Option<PathBuf>,
+
+    /// Verify while writes go on, from both sides' change streams, until `bsonhash cutover`
+    #[arg(long, help_heading = LONG)]
+    pub(super) follow: bool,
+
     /// Write every difference to this file, as JSON Lines
     #[arg(long, value_name = "FILE", help_heading = OUTPUT)]
     pub(super) diff_file: Option<PathBuf>,
@@ -119,6 +128,7 @@ pub struct Verify {
 
 const WHAT: &str = "What to compare";
 const HOW: &str = "How to read";
+const LONG: &str = "Long runs";
 const OUTPUT: &str = "Output";
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -4,20 +4,22 @@ mod arguments;
 mod diff_file;
 mod progress;
 mod stores;
-mod text;
+pub mod text;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 use std::sync::Mutex;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use bsonhash_verify::report::{Difference, Report};
-use bsonhash_verify::{Observer, Sides};
+use bsonhash_verify::state::{Conclusion, State};
+use bsonhash_verify::{Lasting, MongoSettings, Observer, Settings, Sides, Until, verify};
 use serde::Serialize;
 
 pub use self::arguments::Verify;
 use self::diff_file::DiffFile;
 use self::progress::Progress;
+use super::status::Ticker;
 
 /// How many differences the report shows. The diff file has them all.
 const SHOWN: usize = 20;
@@ -40,38 +42,73 @@ struct Listener {
 impl Verify {
     pub fn run(self) -> Result<ExitCode> {
         // An error can quote a name that came from a server or a dump.
-        let output =
-            self.compare().map_err(|error| anyhow!(text::printable(&format!("{error:#}"))))?;
-        let mut stdout = io::BufWriter::new(io::stdout().lock());
-        if self.json {
-            serde_json::to_writer_pretty(&mut stdout, &output).map_err(io::Error::from)?;
-            writeln!(stdout)?;
-        } else {
-            text::write(&output, self.diff_file.as_deref(), &mut stdout)?;
-        }
-        stdout.flush()?;
-        Ok(ExitCode::from(output.exit_code))
+        let conclusion =
+            self.conclude().map_err(|error| anyhow!(text::printable(&format!("{error:#}"))))?;
+        let report = if self.json { conclusion.json } else { conclusion.text };
+        io::stdout().write_all(report.as_bytes())?;
+        Ok(ExitCode::from(conclusion.exit_code))
     }
 
-    fn compare(&self) -> Result<Output> {
+    fn conclude(&self) -> Result<Conclusion> {
         let (addresses, settings, mongo) =
             (self.addresses()?, self.settings()?, self.mongo_settings());
         if let Some(output) = self.compare_stores(&addresses, &settings, &mongo)? {
-            return Ok(output);
+            return self.word(&output);
         }
-        let endpoints = Sides::at_once(|side| bsonhash_verify::connect(&addresses[side], &mongo))
-            .transpose()?;
+        ensure!(!self.follow || self.state.is_some(), "--follow needs --state DIR");
+        let state = self.state.as_deref().map(State::open).transpose()?;
+        let conclusion =
+            self.word(&self.compare(&addresses, &settings, &mongo, state.as_ref())?)?;
+        state.map(|state| state.conclude(conclusion.clone())).transpose()?;
+        Ok(conclusion)
+    }
+
+    fn word(&self, output: &Output) -> Result<Conclusion> {
+        let mut text = Vec::new();
+        text::write(output, self.diff_file.as_deref(), &mut text)?;
+        Ok(Conclusion {
+            exit_code: output.exit_code,
+            text: String::from_utf8(text)?,
+            json: serde_json::to_string_pretty(output)? + "\n",
+        })
+    }
+
+    fn compare(
+        &self,
+        addresses: &Sides<String>,
+        settings: &Settings,
+        mongo: &MongoSettings,
+        state: Option<&State>,
+    ) -> Result<Output> {
+        let endpoints =
+            Sides::at_once(|side| bsonhash_verify::connect(&addresses[side], mongo)).transpose()?;
+        let endpoints = Sides::new(|side| &*endpoints[side]);
+        // A run that is refused leaves the last one's diff file alone.
+        let lasting = state.map(|state| {
+            let accepted = if mongo.accept_renumbered_arrays { "on" } else { "off" };
+            state.bind("--accept-renumbered-arrays", accepted)?;
+            let until = if self.follow { Until::Cutover } else { Until::Done };
+            Lasting::new(endpoints, settings, state, until)
+        });
+        let lasting = lasting.transpose()?;
+        let create = |path| {
+            let is_state = state.is_some_and(|state| state.owns(path));
+            ensure!(!is_state, "the diff file would overwrite part of the state");
+            DiffFile::create(path, addresses)
+        };
         let listener = Listener {
-            diff_file: self
-                .diff_file
-                .as_deref()
-                .map(|path| DiffFile::create(path, &addresses))
-                .transpose()?,
-            progress: Progress::start(),
+            diff_file: self.diff_file.as_deref().map(create).transpose()?,
+            progress: if self.follow { Progress::hidden() } else { Progress::start() },
             first_differences: Mutex::default(),
         };
-        let report =
-            bsonhash_verify::verify(Sides::new(|side| &*endpoints[side]), &settings, &listener)?;
+        let report = match lasting {
+            Some(lasting) => {
+                let folder = self.state.as_deref().filter(|_| self.follow);
+                let _ticker = folder.map(Ticker::start).transpose()?;
+                lasting.verify(&listener)?
+            }
+            None => verify(endpoints, settings, &listener)?,
+        };
         listener.finish(report)
     }
 }
@@ -91,6 +128,10 @@ impl Observer for Listener {
 
     fn advanced(&self, documents: u64) {
         self.progress.advance(documents);
+    }
+
+    fn said(&self, text: &str) {
+        self.progress.say(&text::printable(text));
     }
 
     fn found(&self, difference: Difference) -> Result<()> {

@@ -2,7 +2,8 @@
 
 use std::io::{self, Write};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::thread;
 use std::time::Duration;
@@ -41,6 +42,11 @@ impl Progress {
             }
         });
         progress
+    }
+
+    /// Progress that is not shown, for a run that reports in another way.
+    pub fn hidden() -> Self {
+        Self { bar: ProgressBar::hidden(), differences: Arc::default(), _running: channel().0 }
     }
 
     pub fn set_total(&self, documents: u64) {

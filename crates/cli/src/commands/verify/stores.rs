@@ -81,6 +81,10 @@ impl Verify {
         let (store, options) = (Store::between(addresses)?, &self.stores);
         options.check(store, settings, mongo)?;
         let Some(store) = store else { return Ok(None) };
+        anyhow::ensure!(
+            self.state.is_none() && !self.follow,
+            "--state and --follow are for MongoDB deployments and dumps"
+        );
         let create = |path| DiffFile::create(path, addresses);
         let listener = Listener {
             diff_file: self.diff_file.as_deref().map(create).transpose()?,
@@ -115,6 +119,10 @@ impl Observer for CountsFirst<'_> {
 
     fn planned(&self, documents: u64) {
         self.0.planned(documents);
+    }
+
+    fn said(&self, text: &str) {
+        self.0.said(text);
     }
 
     fn advanced(&self, documents: u64) {

@@ -30,7 +30,11 @@ pub fn printable(text: &str) -> String {
     escaped
 }
 
-pub fn write(output: &Output, diff_file: Option<&Path>, out: &mut impl Write) -> io::Result<()> {
+pub(super) fn write(
+    output: &Output,
+    diff_file: Option<&Path>,
+    out: &mut impl Write,
+) -> io::Result<()> {
     let report = &output.report;
     paragraph(
         out,
@@ -68,7 +72,7 @@ pub fn write(output: &Output, diff_file: Option<&Path>, out: &mut impl Write) ->
     writeln!(out, "{}", verdict(report, total))
 }
 
-fn paragraph(out: &mut impl Write, lines: impl IntoIterator<Item = String>) -> io::Result<()> {
+pub fn paragraph(out: &mut impl Write, lines: impl IntoIterator<Item = String>) -> io::Result<()> {
     let text: String = lines.into_iter().map(|line| printable(&line) + "\n").collect();
     if text.is_empty() { Ok(()) } else { writeln!(out, "{text}") }
 }
@@ -123,7 +127,7 @@ fn brief(value: &Value) -> String {
     text
 }
 
-fn difference(Difference { namespace, kind, .. }: &Difference) -> String {
+pub fn difference(Difference { namespace, kind, .. }: &Difference) -> String {
     let what = match kind {
         Kind::Missing(key) => format!("{} is missing from the target", brief(&key.0)),
         Kind::Extra(key) => format!("{} is extra on the target", brief(&key.0)),
@@ -162,7 +166,7 @@ fn field(FieldChange { path, change, types }: &FieldChange) -> String {
     }
 }
 
-fn counted(count: u64, noun: &str) -> String {
+pub fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", HumanCount(count), if count == 1 { "" } else { "s" })
 }
 

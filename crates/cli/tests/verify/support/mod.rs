@@ -9,7 +9,7 @@ use bson::{Document, RawArrayBuf, RawDocumentBuf, doc, rawdoc};
 use bsonhash_testbed::{Build, Deployment, Setup};
 use mongodb::sync::{Client, Collection, Database};
 
-pub use self::outcome::{Outcome, command, verify, verify_with};
+pub use self::outcome::{Outcome, command, summary, verify, verify_with};
 pub use self::proxy::{Proxy, find};
 
 pub fn stock() -> Setup {

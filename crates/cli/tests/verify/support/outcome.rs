@@ -100,7 +100,7 @@ fn collection_of(line: &Value) -> &str {
     line["namespace"].as_str().unwrap().split_once('.').unwrap().1
 }
 
-fn summary(line: &Value) -> String {
+pub fn summary(line: &Value) -> String {
     let (collection, key) = (collection_of(line), &line["key"]);
     match line["kind"].as_str().unwrap() {
         "metadata" => format!("{collection} {}", line["property"].as_str().unwrap()),

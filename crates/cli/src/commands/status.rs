@@ -1,0 +1,196 @@
+//! `bsonhash status`, and the line that `verify --follow` and `cutover` print from the same facts.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use bsonhash_verify::Side;
+use bsonhash_verify::state::{self, CollectionStatus, Phase, Remote, SideActivity};
+use indicatif::HumanCount;
+use tabwriter::TabWriter;
+
+use super::verify::text::{counted, difference, paragraph, printable};
+
+const COPY_LAG_SECONDS: u64 = 60;
+const TICK_EVERY: Duration = Duration::from_secs(5);
+/// With millions of differences to count, ticks still take only one part in this many of the time.
+const TICK_SHARE: u32 = 50;
+/// A run announces itself twice a second.
+const LONGEST_SILENCE: u64 = 10;
+
+/// Show how a `verify --state` is getting on
+///
+/// Shows each collection's state, each side's lag and oplog headroom, and what is pending. It
+/// reads only the state folder, whether or not a run is alive. Nothing here is a verdict, and the
+/// exit status is 0 if the state could be read.
+#[derive(clap::Args)]
+#[command(after_long_help = "Example:\n  bsonhash status --state migration.state --json")]
+pub struct Status {
+    /// The folder that `verify` was given
+    #[arg(long, value_name = "DIR")]
+    state: PathBuf,
+
+    /// How long a write may take to reach the target; a younger difference is pending
+    #[arg(long, value_name = "SECONDS", default_value_t = COPY_LAG_SECONDS)]
+    copy_lag: u64,
+
+    /// Print it as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Status {
+    pub fn run(self) -> Result<ExitCode> {
+        let status = Remote::open(&self.state)?.status(Duration::from_secs(self.copy_lag))?;
+        let mut out = io::BufWriter::new(io::stdout().lock());
+        if self.json {
+            serde_json::to_writer_pretty(&mut out, &status).map_err(io::Error::from)?;
+            writeln!(out)?;
+        } else {
+            write(&status, &mut out)?;
+        }
+        out.flush()?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// Prints a line on standard error now and then, if it has changed, until this is dropped.
+pub struct Ticker {
+    _running: Sender<()>,
+}
+
+impl Ticker {
+    pub fn start(folder: &Path) -> Result<Self> {
+        let (remote, (running, stopped)) = (Remote::open(folder)?, channel());
+        thread::spawn(move || {
+            let (mut last, mut pause) = (String::new(), TICK_EVERY);
+            while stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
+                let started = Instant::now();
+                // The run itself tells of trouble with the state.
+                let Ok(status) = remote.status(Duration::from_secs(COPY_LAG_SECONDS)) else {
+                    continue;
+                };
+                pause = TICK_EVERY.max(started.elapsed() * TICK_SHARE);
+                let line = summary(&status);
+                if line != last {
+                    let _ = writeln!(io::stderr(), "{line}");
+                }
+                last = line;
+            }
+        });
+        Ok(Self { _running: running })
+    }
+}
+
+fn write(status: &state::Status, out: &mut impl Write) -> io::Result<()> {
+    paragraph(out, Side::BOTH.map(|it| format!("{it}: {}", side(&status.activity.sides[it]))))?;
+    if !status.collections.is_empty() {
+        let mut table = TabWriter::new(&mut *out);
+        writeln!(table, "COLLECTION\tSTATE\tDOCUMENTS\tSCANNED\tTO RECHECK\tDIFFERENCES")?;
+        status.collections.iter().try_for_each(|it| writeln!(table, "{}", row(it)))?;
+        writeln!(table)?;
+        table.flush()?;
+    }
+    let differences = status.oldest_differences.iter().map(|it| {
+        let label = if it.pending { "pending" } else { "lasting" };
+        format!("{label} for {}: {}", span(it.age_seconds), difference(&it.difference))
+    });
+    paragraph(out, differences)?;
+
+    let mut problems = status.activity.problems.clone();
+    let of_collection = |it: &CollectionStatus| {
+        let name = it.target_namespace.as_ref().unwrap_or(&it.namespace);
+        Some(format!("{name}: {}", it.problem.as_ref()?))
+    };
+    problems.extend(status.collections.iter().filter_map(of_collection));
+    let problems = problems.iter().map(|it| format!("problem: {it}"));
+    paragraph(out, problems.chain(status.notes.iter().map(|it| format!("note: {it}"))))?;
+
+    let (ago, pid) = (span(status.silent_seconds), status.activity.pid);
+    match (status.running, status.exit_code) {
+        (_, Some(code)) => {
+            writeln!(out, "Ended {ago} ago with exit status {code}, and has watched nothing since.")
+        }
+        (false, None) => writeln!(
+            out,
+            "Not running: it stopped {ago} ago without a verdict, and this is how it left things. \
+            Run the same `bsonhash verify` again to go on."
+        ),
+        (true, None) if status.silent_seconds > LONGEST_SILENCE => {
+            writeln!(out, "Process {pid} holds the state, but has said nothing for {ago}.")
+        }
+        (true, None) => writeln!(out, "Process {pid}, {}.", summary(status)),
+    }
+}
+
+fn side(side: &SideActivity) -> String {
+    let mut parts = vec![side.endpoint.clone()];
+    if let Some(lag) = side.lag_seconds {
+        let headroom = side.headroom_seconds.map_or("unknown".into(), span);
+        parts.push(format!("stream lag {}, oplog headroom {headroom}", span(lag)));
+    }
+    parts.extend(side.strain.iter().map(|why| format!("backing off, since {why}")));
+    parts.extend(
+        side.stream_error.iter().map(|why| format!("cannot read the change stream: {why}")),
+    );
+    parts.join(", ")
+}
+
+fn row(collection: &CollectionStatus) -> String {
+    let renamed = collection.target_namespace.as_ref().map(|name| format!(" -> {name}"));
+    let kinds =
+        [(collection.lasting_differences, "lasting"), (collection.pending_differences, "pending")];
+    let found =
+        kinds.iter().filter(|it| it.0 > 0).map(|it| format!("{} {}", HumanCount(it.0), it.1));
+    let age = collection.oldest_difference_seconds.map(|it| format!("oldest {}", span(it)));
+    let cells = [
+        printable(&format!("{}{}", collection.namespace, renamed.unwrap_or_default())),
+        format!("{:?}", collection.state).to_lowercase(),
+        HumanCount(collection.documents).to_string(),
+        format!("{}%", collection.scanned_percent),
+        match collection.rescan_at_cutover {
+            true => "all, at cutover".into(),
+            false => HumanCount(collection.pending_rechecks).to_string(),
+        },
+        found.chain(age).reduce(|a, b| format!("{a}, {b}")).unwrap_or("-".into()),
+    ];
+    cells.join("\t")
+}
+
+fn summary(status: &state::Status) -> String {
+    let sum =
+        |figure: fn(&CollectionStatus) -> u64| status.collections.iter().map(figure).sum::<u64>();
+    let doing = match (status.activity.phase, status.activity.follow) {
+        (Phase::Starting, _) => return "starting: reading the catalogs".into(),
+        (Phase::Following, _) => "following",
+        (_, false) => "verifying",
+        (Phase::Draining, _) => "cutting over, reading the streams up to the present",
+        (Phase::Surveying, _) => "cutting over, comparing definitions",
+        (Phase::Finishing, _) => "cutting over, finishing the scan and the rechecks",
+        (Phase::Confirming, _) => "cutting over, making sure that writes have stopped",
+    };
+    let percent = sum(|it| it.scanned_percent * it.documents) / sum(|it| it.documents).max(1);
+    let sides = &status.activity.sides;
+    let lag = sides.source.lag_seconds.max(sides.target.lag_seconds);
+    let lag = lag.map(|it| format!(", stream lag {}", span(it))).unwrap_or_default();
+    let waited = (status.recheck_lag_seconds > 0).then(|| span(status.recheck_lag_seconds));
+    let has_problems = !status.activity.problems.is_empty()
+        || status.collections.iter().any(|it| it.problem.is_some());
+    format!(
+        "{doing}: {}% scanned{lag}, {} to recheck{}, {} pending and {}{}",
+        if status.scanned { 100 } else { percent.min(99) },
+        counted(status.pending_rechecks, "change"),
+        waited.map(|it| format!(" (the oldest for {it})")).unwrap_or_default(),
+        HumanCount(sum(|it| it.pending_differences)),
+        counted(sum(|it| it.lasting_differences), "lasting difference"),
+        if has_problems { ", with problems" } else { "" },
+    )
+}
+
+fn span(seconds: u64) -> String {
+    format!("{:#}", indicatif::HumanDuration(Duration::from_secs(seconds)))
+}

@@ -1,0 +1,158 @@
+//! The streams' positions, and the queue of keys that they have left to recheck.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+use bsonhash::{elements, fnv1a_64};
+use rusqlite::{Connection, OptionalExtension, Row};
+
+use super::{Id, Method, State, all, get, now, one, put, run};
+use crate::feed::Position;
+use crate::{Namespace, Value, raw};
+
+/// The most keys in a row of the queue.
+pub const ROW_KEYS: usize = 1000;
+/// What is taken from the queue at once stops growing at this size.
+const BACKLOG_BYTES: usize = 2 << 20;
+/// Notes of lost history that are kept.
+const MOST_NOTES: usize = 10;
+
+/// What a batch of a stream did to a collection.
+#[derive(Default)]
+pub struct Changed {
+    pub keys: Vec<Value>,
+    pub replaced: bool,
+}
+
+/// The head of the queue, by collection.
+pub type Backlog = BTreeMap<Id, Queued>;
+
+#[derive(Default)]
+pub struct Queued {
+    /// Sorted and distinct.
+    pub keys: Vec<Value>,
+    pub rows: Vec<Id>,
+}
+
+/// The rows of the queue that can be worked on.
+const WORKABLE: &str = "FROM changes q CROSS JOIN collections c ON c.id = collection
+    WHERE signature IS NOT NULL AND failure IS NULL";
+
+impl State {
+    pub(crate) fn position(&self, stream: &str) -> Result<Option<Position>> {
+        self.get(&format!("position {stream}"))
+    }
+
+    /// Starts a stream with no history behind it. Nothing that was verified before still counts.
+    pub(crate) fn start_stream(
+        &self,
+        stream: &str,
+        at: &Position,
+        why: Option<&str>,
+    ) -> Result<()> {
+        self.database.change(|sql| {
+            run(sql, "UPDATE collections SET signature = NULL", [])?;
+            let mut notes: Vec<String> = get(sql, "notes")?.unwrap_or_default();
+            notes.extend(why.map(str::to_owned));
+            put(sql, "notes", &&notes[notes.len().saturating_sub(MOST_NOTES)..])?;
+            put(sql, &format!("position {stream}"), at)
+        })
+    }
+
+    /// Moves a stream on, together with all that it passed. Collections go by their names on the
+    /// target. Gives those that have no scan, and whose scan will therefore see the changes.
+    pub(crate) fn advance_stream(
+        &self,
+        stream: &str,
+        position: &Position,
+        changes: BTreeMap<Namespace, Changed>,
+    ) -> Result<Vec<Namespace>> {
+        self.database.change(|sql| {
+            let mut unknown = Vec::new();
+            for (name, Changed { keys, replaced }) in changes {
+                let statement = "UPDATE collections
+                    SET changed = changed OR ?2, signature = iif(?3, NULL, signature)
+                    WHERE target_name = ?1 RETURNING id, method";
+                let found = sql
+                    .prepare_cached(statement)?
+                    .query_row((&name, !keys.is_empty(), replaced), |row| row.try_into());
+                match found.optional()? {
+                    Some((id, Method::Recheck)) => enqueue(sql, id, &keys)?,
+                    Some((_, Method::Rescan | Method::Blind)) => {}
+                    Some((_, Method::None)) | None => unknown.push(name),
+                }
+            }
+            put(sql, &format!("position {stream}"), position)?;
+            Ok(unknown)
+        })
+    }
+
+    /// About that many of the oldest keys, of those that have waited that many milliseconds.
+    pub(crate) fn backlog(&self, most: usize, waited: u64) -> Result<Backlog> {
+        let query = format!("SELECT checksum, keys, q.id, collection, since {WORKABLE} ORDER BY 3");
+        let mut backlog = self.database.read(|sql| {
+            let (mut backlog, mut count, mut bytes) = (Backlog::new(), 0, 0);
+            let mut query = sql.prepare_cached(&query)?;
+            let mut rows = query.query([])?;
+            while count < most
+                && bytes < BACKLOG_BYTES
+                && let Some(row) = rows.next()?
+                && now().abs_diff(row.get(4)?) >= waited
+            {
+                let (queued, keys) = (backlog.entry(row.get(3)?).or_default(), keys_of(row)?);
+                queued.rows.push(row.get(2)?);
+                bytes += keys.len();
+                for key in elements(keys)? {
+                    queued.keys.push(Value::from(key?).owned());
+                    count += 1;
+                }
+            }
+            Ok(backlog)
+        })?;
+        for queued in backlog.values_mut() {
+            queued.keys.sort_unstable();
+            queued.keys.dedup();
+        }
+        Ok(backlog)
+    }
+
+    /// Takes rows out of the queue, once the results of their rechecks are stored.
+    pub(crate) fn dequeue(&self, rows: impl IntoIterator<Item = Id>) -> Result<()> {
+        self.database.change(|sql| {
+            let delete = |id| run(sql, "DELETE FROM changes WHERE id = ?", [id]).map(drop);
+            rows.into_iter().try_for_each(delete)
+        })
+    }
+
+    /// The number of the last row in the queue.
+    pub(crate) fn end_of_queue(&self) -> Result<Id> {
+        self.database.read(|sql| one(sql, "SELECT coalesce(max(id), 0) FROM changes", []))
+    }
+
+    /// Whether any row up to that one can still be worked on.
+    pub(crate) fn has_queued(&self, up_to: Id) -> Result<bool> {
+        let query = format!("SELECT EXISTS (SELECT 1 {WORKABLE} AND q.id <= ?)");
+        self.database.read(|sql| one(sql, &query, [up_to]))
+    }
+}
+
+pub fn enqueue(sql: &Connection, collection: Id, keys: &[Value]) -> Result<()> {
+    let statement =
+        "INSERT INTO changes (collection, since, count, checksum, keys) VALUES (?, ?, ?, ?, ?)";
+    for keys in keys.chunks(ROW_KEYS) {
+        let packed = raw::object(keys.iter().map(|key| ("", key.borrowed()))).bytes;
+        run(sql, statement, (collection, now(), keys.len(), fnv1a_64(&packed) as i64, &packed))?;
+    }
+    Ok(())
+}
+
+/// The keys of a row that starts with their checksum and them.
+fn keys_of<'r>(row: &'r Row) -> Result<&'r [u8]> {
+    let keys = row.get_ref(1)?.as_blob()?;
+    ensure!(fnv1a_64(keys) as i64 == row.get::<_, i64>(0)?, "queued keys fail their checksum");
+    Ok(keys)
+}
+
+pub fn check(sql: &Connection) -> Result<()> {
+    all(sql, "SELECT checksum, keys FROM changes", [], |row| keys_of(row).map(drop)).map(drop)
+}
