@@ -1,7 +1,7 @@
 //! What `bsonhash verify` costs in traffic, memory and time, each figure beside its target.
 //!
 //! `cargo bench --bench verify` takes several minutes and about 10 GB of memory. With `-- quick`
-//! it uses a tenth of the data.
+//! it uses a tenth of the data, and `-- equal`, `-- different` or `-- large` runs one section.
 
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -78,8 +78,18 @@ fn memory(pid: u32, name: &str) -> Result<f64> {
     Ok(line.trim_matches(|it: char| !it.is_ascii_digit()).parse::<f64>()? * 1024.0 / MB)
 }
 
+/// The CPU seconds of every child that has been waited for.
+fn children_cpu() -> Result<f64> {
+    const TICKS: f64 = 100.0;
+    let stat = fs::read_to_string("/proc/self/stat")?;
+    let fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
+    fields.skip(13).take(2).map(|ticks| Ok(ticks.parse::<f64>()? / TICKS)).sum()
+}
+
 struct Cost {
     seconds: f64,
+    /// Of the verifier and both servers. Other load on the machine changes this much less.
+    cpu_seconds: f64,
     /// The verifier's peak, in MB.
     memory: f64,
     /// The most that either server grew by, in MB.
@@ -115,6 +125,11 @@ impl Bench {
         Ok(self.0.iter().try_for_each(|server| server.client.database(name).drop().run())?)
     }
 
+    fn cpu(&self) -> Result<f64> {
+        let servers = self.0.iter().map(|server| server.deployment.nodes[0].cpu_time());
+        Ok(servers.sum::<Result<Duration>>()?.as_secs_f64() + children_cpu()?)
+    }
+
     /// One run, which must find exactly that many differences.
     fn run(&self, database: &str, flags: &[&str], differences: u64) -> Result<Cost> {
         let traffic = || self.0.iter().map(Server::traffic).sum::<Result<f64>>();
@@ -133,7 +148,7 @@ impl Bench {
 
         // Asking for the traffic is traffic too, so that is measured and taken off.
         let (unasked, traffic_before) = (traffic()?, traffic()?);
-        let (servers_before, started) = (servers()?, Instant::now());
+        let (servers_before, cpu_before, started) = (servers()?, self.cpu()?, Instant::now());
         let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
         let (mut peak, mut server_memory) = (0.0, 0.0_f64);
         while child.try_wait()?.is_none() {
@@ -143,7 +158,7 @@ impl Bench {
             server_memory = growth.fold(server_memory, f64::max);
             thread::sleep(Duration::from_millis(5));
         }
-        let seconds = started.elapsed().as_secs_f64();
+        let (seconds, cpu_seconds) = (started.elapsed().as_secs_f64(), self.cpu()? - cpu_before);
         ensure!(
             child.wait()?.code() == Some(i32::from(differences > 0)),
             "the verdict on {database} is wrong"
@@ -151,18 +166,22 @@ impl Bench {
         let found = fs::read(diff_file)?.iter().filter(|&&byte| byte == b'\n').count() as u64;
         ensure!(found == differences, "found {found} differences in {database}, of {differences}");
         let traffic = traffic()? - traffic_before - (traffic_before - unasked);
-        Ok(Cost { seconds, memory: peak, server_memory, traffic })
+        Ok(Cost { seconds, cpu_seconds, memory: peak, server_memory, traffic })
     }
 
-    /// The least time of each of two runs. They take turns, so that other load hits both alike.
-    fn race(&self, runs: [(&str, &[&str], u64); 2]) -> Result<[f64; 2]> {
-        let mut least = [f64::INFINITY; 2];
-        for _ in 0..3 {
-            for (least, (database, flags, differences)) in least.iter_mut().zip(runs) {
-                *least = least.min(self.run(database, flags, differences)?.seconds);
-            }
+    /// Shows how much more the second run takes than the first, at the best of three. They take
+    /// turns, so that other load hits both alike.
+    fn race(&self, what: &str, runs: [(&str, &[&str], u64); 2], target: f64) -> Result<()> {
+        let (mut wall, mut cpu) = ([f64::INFINITY; 2], [f64::INFINITY; 2]);
+        for turn in [0, 1].repeat(3) {
+            let (database, flags, differences) = runs[turn];
+            let cost = self.run(database, flags, differences)?;
+            wall[turn] = wall[turn].min(cost.seconds);
+            cpu[turn] = cpu[turn].min(cost.cpu_seconds);
         }
-        Ok(least)
+        show(&format!("{what}: time"), wall[1] / wall[0], "times", Some(target));
+        show(&format!("{what}: CPU"), cpu[1] / cpu[0], "times", Some(target));
+        Ok(())
     }
 }
 
@@ -176,6 +195,7 @@ fn show_memory(what: &str, cost: &Cost, target: f64) {
     show(&format!("{what}: the verifier's memory"), cost.memory, "MB", Some(target));
     show(&format!("{what}: a server's extra memory"), cost.server_memory, "MB", None);
     show(&format!("{what}: time"), cost.seconds, "s", None);
+    show(&format!("{what}: CPU"), cost.cpu_seconds, "s", None);
 }
 
 fn order(n: u64) -> RawDocumentBuf {
@@ -202,8 +222,11 @@ fn equal_data(bench: &mut Bench, count: u64) -> Result<()> {
         ("both in ranges", ranges, ranges),
         ("from whole to ranges", whole, ranges),
     ] {
-        let [small, large] = bench.race([("small", first, 0), ("large", second, 0)])?;
-        show(&format!("time for ten times the data, {how}"), large / small, "times", Some(11.0));
+        bench.race(
+            &format!("ten times the data, {how}"),
+            [("small", first, 0), ("large", second, 0)],
+            11.0,
+        )?;
     }
     let copy = bench.0[1].client.database("large").collection::<RawDocumentBuf>("c");
     copy.delete_one(doc! { "_id": id(count, Ids::Ordered) }).run()?;
@@ -239,13 +262,16 @@ fn different_data(bench: &mut Bench, count: u64) -> Result<()> {
         &in_ranges,
         MEMORY_TARGET,
     );
-    let [equal, few] = bench.race([("equal", &[], 0), ("few", &[], 10)])?;
-    show(
-        &format!("time for 10 differences in {count}, against none"),
-        few / equal,
-        "times",
-        Some(3.0),
-    );
+    bench.race(
+        "ten times the data, all different",
+        [("tenth", &[], count / 10), ("all", &[], count)],
+        11.0,
+    )?;
+    bench.race(
+        &format!("10 differences in {count}, against none"),
+        [("equal", &[], 0), ("few", &[], 10)],
+        3.0,
+    )?;
     ["equal", "few", "tenth", "all"].into_iter().try_for_each(|name| bench.drop_database(name))
 }
 
@@ -274,7 +300,14 @@ fn main() -> Result<()> {
     let divisor = if env::args().any(|it| it == "quick") { 10 } else { 1 };
     let mut bench = Bench([Server::start()?, Server::start()?]);
     println!("Two standalones with the operator; documents of 200 B unless said otherwise.");
-    equal_data(&mut bench, 500_000 / divisor)?;
-    different_data(&mut bench, 1_000_000 / divisor)?;
-    large_documents(&mut bench, 1000 / divisor)
+    type Section = fn(&mut Bench, u64) -> Result<()>;
+    let sections: [(&str, Section, u64); 3] = [
+        ("equal", equal_data, 500_000),
+        ("different", different_data, 1_000_000),
+        ("large", large_documents, 1000),
+    ];
+    let is_named = |name: &str| env::args().any(|it| it == name);
+    let all = !sections.iter().any(|it| is_named(it.0));
+    let mut chosen = sections.into_iter().filter(|it| all || is_named(it.0));
+    chosen.try_for_each(|(_, section, count)| section(&mut bench, count / divisor))
 }
