@@ -41,6 +41,7 @@ struct Listener {
 
 impl Verify {
     pub fn run(self) -> Result<ExitCode> {
+        give_back_large_buffers();
         // An error can quote a name that came from a server or a dump.
         let conclusion =
             self.conclude().map_err(|error| anyhow!(text::printable(&format!("{error:#}"))))?;
@@ -142,5 +143,15 @@ impl Observer for Listener {
             first.push(difference);
         }
         Ok(())
+    }
+}
+
+/// Left alone, glibc learns to keep freed buffers of up to 32 MB, and keeps some for every thread.
+/// With documents near 16 MB, that is as much again as the run has in use.
+fn give_back_large_buffers() {
+    #[cfg(target_env = "gnu")]
+    for setting in [libc::M_MMAP_THRESHOLD, libc::M_TRIM_THRESHOLD] {
+        // SAFETY: this takes no pointer, and is called before any other thread starts.
+        unsafe { libc::mallopt(setting, 4 << 20) };
     }
 }
