@@ -4,6 +4,7 @@
 
 #include <cstdio>
 #include <exception>
+#include <string_view>
 
 #include "operators.h"
 #include "rehearsal.h"
@@ -15,6 +16,8 @@ namespace {
 
 constexpr const char* kLongText = "too long to be stored inside a Value";
 constexpr const char* kPassed = "passed";
+// Sets our lines apart from what a failing server logs.
+constexpr std::string_view kMark = "bsonhash step: ";
 
 std::string bsonOf(const Value& object) {
     return withBson(object, [](const char* bson) { return std::string(bson, lengthAt(bson)); });
@@ -97,7 +100,11 @@ bool registers() {
     return true;
 }
 
-// The last line written is the step that failed or crashed, or else kPassed.
+void announce(const char* step) {
+    dprintf(STDOUT_FILENO, "%s%s\n", kMark.data(), step);
+}
+
+// The last step announced is the one that failed or crashed, or else kPassed.
 void runSteps() {
     const std::pair<const char*, bool (*)()> steps[] = {
         {"finding a field", findsFields},
@@ -108,21 +115,22 @@ void runSteps() {
         {"registering the operators", registers},
     };
     for (const auto& [name, passes] : steps) {
-        dprintf(STDOUT_FILENO, "\n%s", name);
+        announce(name);
         if (!passes()) {
             return;
         }
     }
-    dprintf(STDOUT_FILENO, "\n%s", kPassed);
+    announce(kPassed);
 }
 
 }  // namespace
 
 void runSelfTest() {
-    const std::string output = rehearse(runSteps);
-    const std::string lastLine = output.substr(output.rfind('\n') + 1);
-    if (lastLine != kPassed) {
-        throw Refusal{"the module's self-test failed on this build, at " + lastLine};
+    const std::string output = std::string(kMark) + "its start\n" + rehearse(runSteps);
+    const size_t start = output.rfind(kMark) + kMark.size();
+    const std::string lastStep = output.substr(start, output.find('\n', start) - start);
+    if (lastStep != kPassed) {
+        throw Refusal{"the module's self-test failed on this build, at " + lastStep};
     }
 }
 
