@@ -1,4 +1,4 @@
-//! Learns what there is to know about a collection, in two round trips.
+//! Learns what there is to know about a collection, in a few round trips.
 
 use std::sync::OnceLock;
 
@@ -43,12 +43,18 @@ pub fn open<'a>(
         not_before: None,
         layout,
     };
-    let (nodes, indexes) = if listing.content == Content::Nothing {
-        (Vec::new(), Ok(Properties::new()))
+    let (nodes, size, indexes) = if listing.content == Content::Nothing {
+        (Vec::new(), (0, 0), Ok(Properties::new()))
+    } else if let Some(size) = collection.kept_size()? {
+        (collection.survey(false)?, size, unless_transient(collection.indexes(None))?)
     } else {
-        let nodes = collection.survey()?;
-        let indexes = unless_transient(collection.indexes(&nodes))?;
-        (nodes, indexes)
+        let nodes = collection.survey(true)?;
+        let indexes = unless_transient(collection.indexes(Some(nodes.clone())))?;
+        let sum = |name| {
+            nodes.iter().map(|node| Ok(number(node, name)?.unwrap_or(0))).sum::<Result<u64>>()
+        };
+        let size = (sum("stored")?, sum("bytes")?);
+        (nodes, size, indexes)
     };
     let expires_unseen = options.time_field().is_some() && options.has("expireAfterSeconds");
     collection.facts = Facts {
@@ -57,7 +63,7 @@ pub fn open<'a>(
         incarnation: raw::field(&listing.record, "uuid")?.map(|it| it.to_hex()).unwrap_or_default(),
         identity: identity(deployment, listing, &nodes)?,
         metadata: options.into_metadata(&listing.namespace.database, indexes),
-        ..collection.size(&nodes)?
+        ..collection.size(size)
     };
     if deployment.connection.is_router() {
         collection.add_shard_key()?;
@@ -158,10 +164,10 @@ impl Collection<'_> {
     }
 
     /// Asks the primaries about the collection, and tries the operator where it will be read.
-    fn survey(&mut self) -> Result<Vec<Vec<u8>>> {
+    fn survey(&mut self, storage: bool) -> Result<Vec<Vec<u8>>> {
         let reads_secondaries = self.deployment.connection.reads_secondaries;
-        let (nodes, time) =
-            self.probe(|operator| self.nodes(true, true, operator.filter(|_| !reads_secondaries)))?;
+        let (nodes, time) = self
+            .probe(|operator| self.nodes(true, storage, operator.filter(|_| !reads_secondaries)))?;
         self.stamp = stamp(&nodes)?;
         self.not_before = time;
         if reads_secondaries {
@@ -180,42 +186,67 @@ impl Collection<'_> {
         stamp(&self.nodes(true, false, None)?.0)
     }
 
-    fn size(&self, nodes: &[Vec<u8>]) -> Result<Facts> {
-        let sum = |name| {
-            nodes.iter().map(|node| Ok(number(node, name)?.unwrap_or(0))).sum::<Result<u64>>()
+    /// The count and bytes that a lone node keeps, if it will tell. Storage statistics have them
+    /// too, but cost more than all else that a small collection needs.
+    fn kept_size(&self) -> Result<Option<(u64, u64)>> {
+        let connection = &self.deployment.connection;
+        let is_bucketed = matches!(self.layout, Layout::TimeSeries(_)) || self.reading.buckets;
+        if connection.is_router() || is_bucketed {
+            return Ok(None);
+        }
+        let command = doc! { "dataSize": self.namespace.to_string(), "estimate": true };
+        let Ok(reply) = unless_transient(connection.admin_command(command))? else {
+            return Ok(None);
         };
-        let (count, bytes) = (sum("stored")?, sum("bytes")?);
+        let reply = reply.to_vec()?;
+        Ok(number(&reply, "numObjects")?.zip(number(&reply, "size")?))
+    }
+
+    fn size(&self, (count, bytes): (u64, u64)) -> Facts {
         if let Layout::TimeSeries(field) = &self.layout {
             // Only buckets are counted. Each packs up to 1,000 measurements, of 16 bytes or so.
             let documents = (bytes / 16).clamp(count, count * 1000);
-            return Ok(Facts {
+            return Facts {
                 documents,
                 bytes,
                 looked_up_by: Some(field.clone()),
                 ..Facts::default()
-            });
+            };
         }
         // A shard counts its orphans too.
         let counted = !self.deployment.connection.is_router() && self.reading.filter.is_none();
-        Ok(Facts { documents: count, bytes, counted, ..Facts::default() })
+        Facts { documents: count, bytes, counted, ..Facts::default() }
     }
 
-    fn indexes(&self, nodes: &[Vec<u8>]) -> Result<Properties> {
+    /// `listIndexes` shows an index that is still being built, and asks only one shard. Storage
+    /// statistics tell the rest, and are read here if there are none yet and an index is in doubt.
+    fn indexes(&self, mut statistics: Option<Vec<Vec<u8>>>) -> Result<Properties> {
         let command = rawdoc! { "listIndexes": self.namespace.collection.as_str() };
         let query = Query::on_primary(&self.namespace.database, command);
         let mut indexes = Properties::new();
         for specification in self.deployment.connection.collect(query)?.0 {
             let (name, mut fields) = definition::index(&specification)?;
-            // `listIndexes` shows an index that is still being built, and asks only one shard.
-            for node in nodes.iter().filter(|_| !fields.contains_key("clustered")) {
-                if !has_index(node, &name)? {
-                    fields.insert("incomplete".into(), Value::of(true));
-                    break;
-                }
+            let is_clustered = fields.contains_key("clustered");
+            if statistics.is_none() && !is_clustered && name != "_id_" && !self.can_hint(&name) {
+                statistics = Some(self.nodes(true, true, None)?.0);
+            }
+            let mut is_complete = true;
+            for node in statistics.iter().flatten() {
+                is_complete &= is_clustered || has_index(node, &name)?;
+            }
+            if !is_complete {
+                fields.insert("incomplete".into(), Value::of(true));
             }
             indexes.insert(definition::index_property(&name), raw::object(fields));
         }
         Ok(indexes)
+    }
+
+    /// A server plans only with finished indexes. Some kinds refuse a bare hint even then.
+    fn can_hint(&self, index: &str) -> bool {
+        let find = doc! { "find": &self.namespace.collection, "hint": index };
+        let explain = doc! { "explain": find, "verbosity": "queryPlanner" };
+        self.deployment.connection.probe(&self.namespace.database, explain).is_ok()
     }
 
     fn add_shard_key(&mut self) -> Result<()> {
