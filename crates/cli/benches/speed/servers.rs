@@ -120,10 +120,11 @@ fn operator(pair: &Pair, scores: &mut Scores, name: &str, target: Target) -> Res
         admin.run_command(command).run()
     };
     let collection = database.collection::<Document>("c0");
+    // Unlike `$max`, `$last` costs the same whatever the type of the result.
     let scan = |expression: Document| {
         let before = node.cpu_time()?;
         collection
-            .aggregate([doc! {"$group": {"_id": null, "max": {"$max": expression}}}])
+            .aggregate([doc! {"$group": {"_id": null, "last": {"$last": expression}}}])
             .run()?;
         Ok(node.cpu_time()? - before)
     };
