@@ -2,7 +2,7 @@
 //! source, and an export in Parquet as a target. Reading them takes the `aws` feature.
 
 #[cfg(feature = "aws")]
-mod aws;
+pub mod aws;
 #[cfg(feature = "aws")]
 mod dynamodb;
 #[cfg(feature = "aws")]

@@ -1,0 +1,271 @@
+//! What verifying DynamoDB and Parquet costs, against simply reading both sides.
+//!
+//! `cargo bench --features aws --bench stores` takes about ten minutes. After `--`, any of
+//! `dynamodb`, `parquet` and `memory` runs only that.
+
+use std::fs::{self, File};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use anyhow::{Context, Result, ensure};
+use bson::{Bson, Document, RawDocumentBuf, doc, rawdoc};
+use bsonhash_testbed::aws::{self, Dynalite};
+use bsonhash_testbed::{Build, Deployment, Setup, scratch_folder};
+use bsonhash_testdata::generated::{Ids, document, id};
+use mongodb::sync::Client;
+use parquet::file::reader::SerializedFileReader;
+use serde_json::{Value, json};
+
+const ROWS: u64 = 1_000_000;
+const ROWS_IN_A_FILE: u64 = 250_000;
+/// `dynalite` serves some ten thousand a second.
+const ITEMS: u64 = 100_000;
+/// The command's default number of workers.
+const WORKERS: i32 = 4;
+const RUNS: usize = 3;
+
+fn main() -> Result<()> {
+    let arguments = Vec::from_iter(env::args().skip(1).filter(|it| it != "--bench"));
+    if let [read, uri, other] = &arguments[..]
+        && read == "read"
+    {
+        return read_both(uri, other);
+    }
+    let wanted = |part: &str| arguments.is_empty() || arguments.iter().any(|it| it == part);
+    let setup = Setup::new(&Build::standard()?).mongod_args(["--wiredTigerCacheSizeGB=4"]);
+    let bench = Bench(setup.standalone()?);
+    if wanted("parquet") {
+        bench.parquet()?;
+    }
+    if wanted("dynamodb") {
+        bench.dynamodb()?;
+    }
+    if wanted("memory") {
+        bench.memory()?;
+    }
+    Ok(())
+}
+
+/// The baseline: both sides at once, with nothing converted, hashed or compared.
+fn read_both(uri: &str, other: &str) -> Result<()> {
+    thread::scope(|scope| {
+        let other = scope.spawn(|| match other.starts_with("dynamodb://") {
+            true => read_table(),
+            false => read_files(Path::new(other)),
+        });
+        let database = Client::with_uri_str(uri)?.default_database().context("no database")?;
+        let mut documents = database.collection::<RawDocumentBuf>("orders").find(doc! {}).run()?;
+        let count = documents.try_fold(0, |count, it| it.map(|_| count + 1))?;
+        ensure!(other.join().expect("reading does not panic")? == count, "the counts differ");
+        Ok(())
+    })
+}
+
+fn read_files(folder: &Path) -> Result<usize> {
+    let mut count = 0;
+    for file in walkdir::WalkDir::new(folder).min_depth(3) {
+        for row in SerializedFileReader::new(File::open(file?.path())?)? {
+            count += row.map(|_| 1)?;
+        }
+    }
+    Ok(count)
+}
+
+fn read_table() -> Result<usize> {
+    use bsonhash_verify::stores::aws::{configuration, wait};
+    let client = aws_sdk_dynamodb::Client::new(&wait(configuration().load()));
+    let read = |segment| {
+        let scan = client.scan().table_name("orders").consistent_read(true);
+        let mut pages = scan.segment(segment).total_segments(WORKERS).into_paginator().send();
+        let pages = std::iter::from_fn(|| wait(pages.next()));
+        pages.map(|page| Ok(page?.items().len())).sum::<Result<usize>>()
+    };
+    thread::scope(|scope| {
+        let readers = Vec::from_iter((0..WORKERS).map(|it| scope.spawn(move || read(it))));
+        let counts = readers.into_iter().map(|it| it.join().expect("reading does not panic"));
+        counts.sum()
+    })
+}
+
+#[derive(Clone, Copy)]
+struct Cost {
+    seconds: f64,
+    /// The process's and mongod's.
+    cpu_seconds: f64,
+    megabytes: f64,
+}
+
+/// The processor time of the children that have ended.
+fn children_seconds() -> Result<f64> {
+    let stat = fs::read_to_string("/proc/self/stat")?;
+    let ticks = stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(13).take(2);
+    ticks.map(|it| Ok(it.parse::<f64>()? / 100.0)).sum()
+}
+
+fn peak_megabytes(pid: u32) -> Option<f64> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    let kibibytes = status.split_once("VmHWM:")?.1.split_whitespace().next()?;
+    Some(kibibytes.parse::<f64>().ok()? * 1024e-6)
+}
+
+fn order(index: u64) -> RawDocumentBuf {
+    document(index, 200, Ids::Ordered)
+}
+
+fn relaxed(index: u64) -> Value {
+    Bson::from(Document::try_from(order(index)).expect("it is valid")).into_relaxed_extjson()
+}
+
+fn column(name: &str, kind: &str, cells: impl Iterator<Item = impl Into<Value>>) -> Value {
+    json!([name, kind, Value::from_iter(cells)])
+}
+
+fn document_mode(rows: &[u64]) -> Vec<Value> {
+    vec![column("_doc", "string", rows.iter().map(|it| relaxed(*it).to_string()))]
+}
+
+fn table_mode(rows: &[u64]) -> Vec<Value> {
+    let rows = || rows.iter().copied();
+    vec![
+        column("oid__id", "string", rows().map(|it| id(it, Ids::Ordered).to_hex())),
+        column("n", "int64", rows()),
+        column("name", "string", rows().map(|it| format!("user-{it}"))),
+        column("at", "timestamp[us]", rows().map(|it| it * 1_000_000)),
+        column("on", "bool", rows().map(|it| it.is_multiple_of(3))),
+        column("array_items", "string", rows().map(|it| relaxed(it)["items"].to_string())),
+    ]
+}
+
+fn full_load(count: u64, columns: fn(&[u64]) -> Vec<Value>) -> impl Iterator<Item = Value> {
+    (0..count / ROWS_IN_A_FILE).map(move |file| {
+        let rows = Vec::from_iter(file * ROWS_IN_A_FILE..(file + 1) * ROWS_IN_A_FILE);
+        json!({ "path": format!("shop/orders/LOAD{:08X}.parquet", file + 1), "columns": columns(&rows) })
+    })
+}
+
+struct Bench(Deployment);
+
+impl Bench {
+    fn uri(&self) -> String {
+        self.0.uri().replacen("/?", "/shop?", 1)
+    }
+
+    fn load(&self, count: u64, make: impl Fn(u64) -> RawDocumentBuf) -> Result<()> {
+        let orders = self.0.client()?.database("shop").collection::<RawDocumentBuf>("orders");
+        orders.drop().run()?;
+        for first in (0..count).step_by(10_000) {
+            orders.insert_many((first..first + 10_000).map(&make)).run()?;
+        }
+        Ok(())
+    }
+
+    /// The command must succeed.
+    fn run(&self, command: &mut Command) -> Result<Cost> {
+        let cpu = || anyhow::Ok(children_seconds()? + self.0.nodes[0].cpu_time()?.as_secs_f64());
+        let (before, started, mut megabytes) = (cpu()?, Instant::now(), 0.0);
+        let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+        while child.try_wait()?.is_none() {
+            megabytes = peak_megabytes(child.id()).unwrap_or(megabytes);
+            thread::sleep(Duration::from_millis(5));
+        }
+        ensure!(child.wait()?.success(), "{command:?} failed");
+        Ok(Cost {
+            seconds: started.elapsed().as_secs_f64(),
+            cpu_seconds: cpu()? - before,
+            megabytes,
+        })
+    }
+
+    fn compare(&self, name: &str, [mut reading, mut verifying]: [Command; 2]) -> Result<()> {
+        let pair = |_| Ok([self.run(&mut reading)?, self.run(&mut verifying)?]);
+        let runs = (0..RUNS).map(pair).collect::<Result<Vec<_>>>()?;
+        let least = |of: fn(Cost) -> f64| {
+            [0, 1].map(|side| runs.iter().map(|it| of(it[side])).fold(f64::MAX, f64::min))
+        };
+        let ([read, verify], [read_cpu, verify_cpu]) =
+            (least(|it| it.seconds), least(|it| it.cpu_seconds));
+        let megabytes = runs.iter().map(|it| it[1].megabytes).fold(0.0, f64::max);
+        println!(
+            "{name}: {verify:.2} s against {read:.2} s, {:.2}× (target 1.5×); CPU {verify_cpu:.2} s \
+             against {read_cpu:.2} s, {:.2}×; {megabytes:.0} MB (target 200)",
+            verify / read,
+            verify_cpu / read_cpu,
+        );
+        Ok(())
+    }
+
+    /// The plain reader's command, and the verifier's.
+    fn commands(&self, other: &str) -> Result<[Command; 2]> {
+        let mut reading = Command::new(env::current_exe()?);
+        reading.args(["read", &self.uri(), other]);
+        let mut sides = [self.uri(), other.into()];
+        if other.starts_with("dynamodb://") {
+            sides.reverse();
+        }
+        let mut verifying = Command::new(env!("CARGO_BIN_EXE_bsonhash"));
+        verifying.arg("verify").args(sides);
+        Ok([reading, verifying])
+    }
+
+    fn parquet(&self) -> Result<()> {
+        self.load(ROWS, order)?;
+        for (name, mode) in [("document", document_mode as fn(&_) -> _), ("table", table_mode)] {
+            let folder = scratch_folder()?;
+            aws::write_parquet(folder.path(), full_load(ROWS, mode))?;
+            let commands = self.commands(&folder.path().to_string_lossy())?;
+            self.compare(&format!("Parquet in {name} mode, {ROWS} rows"), commands)?;
+        }
+        Ok(())
+    }
+
+    fn dynamodb(&self) -> Result<()> {
+        let note = |index: u64| format!("{index:080}");
+        self.load(ITEMS, |it| {
+            let (price, note) = (it as f64 + 0.25, note(it));
+            rawdoc! { "user": format!("user-{}", it / 10), "n": it as f64, "on": true, "tags": ["b", "a"], "item": { "price": price, "note": note } }
+        })?;
+        let server = Dynalite::start()?;
+        let items = (0..ITEMS).map(|it| {
+            json!({
+                "user": { "S": format!("user-{}", it / 10) }, "n": { "N": it.to_string() },
+                "on": { "BOOL": true }, "tags": { "SS": ["a", "b"] },
+                "item": { "M": { "price": { "N": format!("{it}.25") }, "note": { "S": note(it) } } },
+            })
+        });
+        server.fill("orders", &[("user", "S"), ("n", "N")], items)?;
+        let mut commands = self.commands(&format!("dynamodb://{}", aws::REGION))?;
+        for command in &mut commands {
+            aws::confine(command, server.address());
+        }
+        self.compare(&format!("DynamoDB, {ITEMS} items"), commands)
+    }
+
+    /// Each size has a change to every hundredth row, so that the sort is measured too.
+    fn memory(&self) -> Result<()> {
+        let narrow = |rows: &[u64]| {
+            let names = rows.iter().map(|it| format!("user-{it}"));
+            vec![column("_id", "int64", rows.iter().copied()), column("name", "string", names)]
+        };
+        let measure = |count: u64| {
+            self.load(count, |it| rawdoc! { "_id": it as i64, "name": format!("user-{it}") })?;
+            let changed = Vec::from_iter((0..count).step_by(100));
+            let operations = column("Op", "string", changed.iter().map(|_| "U"));
+            let columns = [vec![operations], narrow(&changed)].concat();
+            let changes =
+                json!({ "path": "shop/orders/20260101-000000000.parquet", "columns": columns });
+            let folder = scratch_folder()?;
+            aws::write_parquet(folder.path(), full_load(count, narrow).chain([changes]))?;
+            let [_, mut verifying] = self.commands(&folder.path().to_string_lossy())?;
+            (0..RUNS)
+                .try_fold(0.0, |most, _| anyhow::Ok(self.run(&mut verifying)?.megabytes.max(most)))
+        };
+        let (small, large) = (measure(ROWS)?, measure(10 * ROWS)?);
+        println!(
+            "Parquet, ten times the rows: {large:.1} MB against {small:.1} MB, {:.2}× (target 1.1×)",
+            large / small
+        );
+        Ok(())
+    }
+}
