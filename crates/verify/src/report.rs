@@ -121,6 +121,15 @@ pub struct Tally {
 }
 
 impl Tally {
+    pub(crate) fn add(&mut self, kind: &Kind) {
+        *match kind {
+            Kind::Missing(_) => &mut self.missing,
+            Kind::Extra(_) => &mut self.extra,
+            Kind::Changed { .. } => &mut self.changed,
+            Kind::Metadata { .. } => &mut self.metadata,
+        } += 1;
+    }
+
     /// Differences of any kind.
     pub fn total(&self) -> u64 {
         self.missing + self.extra + self.changed + self.metadata

@@ -83,13 +83,7 @@ impl<'a> Findings<'a> {
 
     pub fn difference(&self, kind: Kind) {
         let mut report = self.report.lock();
-        let tally = &mut report.differences;
-        *match kind {
-            Kind::Missing(_) => &mut tally.missing,
-            Kind::Extra(_) => &mut tally.extra,
-            Kind::Changed { .. } => &mut tally.changed,
-            Kind::Metadata { .. } => &mut tally.metadata,
-        } += 1;
+        report.differences.add(&kind);
         let (namespace, target_namespace) =
             (report.namespace.clone(), report.target_namespace.clone());
         drop(report);

@@ -15,21 +15,27 @@ mod number;
 mod write;
 
 use std::num::NonZeroU32;
-use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use bson::DateTime;
 use walkdir::WalkDir;
 
 #[cfg(not(feature = "aws"))]
-pub use self::not_built::{verify as verify_dynamodb, verify as verify_export};
+pub use self::not_built::{connect as connect_dynamodb, connect as connect_export};
 #[cfg(feature = "aws")]
-pub use self::{dynamodb::verify as verify_dynamodb, export::verify as verify_export};
-use crate::{Sides, is_mongodb_uri};
+pub use self::{dynamodb::connect as connect_dynamodb, export::connect as connect_export};
+use crate::report::Report;
+use crate::{Observer, Sides, is_mongodb_uri};
 
 const DYNAMODB_SCHEME: &str = "dynamodb://";
 const S3_SCHEME: &str = "s3://";
 const PARQUET_SUFFIX: &str = ".parquet";
+
+/// A comparison whose sides are connected, and that has yet to be run.
+pub type Connected<'a> = Box<dyn FnOnce(&dyn Observer) -> Result<Report> + 'a>;
 
 /// A store that cannot hold BSON.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,15 +67,16 @@ impl Store {
     }
 
     fn at(address: &str) -> Option<Self> {
-        let holds_parquet = || {
-            let mut files = WalkDir::new(address).follow_links(true).into_iter().flatten();
-            files.any(|it| it.file_name().to_string_lossy().ends_with(PARQUET_SUFFIX))
+        let holds = |depth, suffixes: &[&str]| {
+            let files = WalkDir::new(address).max_depth(depth).follow_links(true).into_iter();
+            let mut names = files.flatten().map(|it| it.file_name().to_string_lossy().into_owned());
+            names.any(|name| suffixes.iter().any(|it| name.ends_with(it)))
         };
+        let holds_parquet = || !holds(2, &[".bson", ".bson.gz"]) && holds(7, &[PARQUET_SUFFIX]);
         if address.starts_with(DYNAMODB_SCHEME) {
             return Some(Self::DynamoDb);
         }
-        let is_export =
-            address.starts_with(S3_SCHEME) || (Path::new(address).exists() && holds_parquet());
+        let is_export = address.starts_with(S3_SCHEME) || holds_parquet();
         is_export.then_some(Self::Export)
     }
 
@@ -115,23 +122,33 @@ pub struct ExportSettings {
     pub since: Option<DateTime>,
     /// Compare only the documents that changed before this time.
     pub until: Option<DateTime>,
+    /// Go on to compare each change as it is exported.
+    pub following: Option<Following>,
+}
+
+/// How to follow an export.
+#[derive(Clone, Debug)]
+pub struct Following {
+    /// How long a document can be out of step, without a new row, before that is a failure.
+    pub max_lag: Duration,
+    /// Once it is set, there is one more round.
+    pub stop: Arc<AtomicBool>,
 }
 
 #[cfg(not(feature = "aws"))]
 mod not_built {
     use anyhow::{Result, bail};
 
-    use crate::report::Report;
-    use crate::{MongoSettings, Observer, Settings, Sides};
+    use super::Connected;
+    use crate::{MongoSettings, Settings, Sides};
 
     /// Says how to get a build that can.
-    pub fn verify<S>(
+    pub fn connect<S>(
         _: &Sides<String>,
         _: &MongoSettings,
         _: &S,
         _: &Settings,
-        _: &dyn Observer,
-    ) -> Result<Report> {
+    ) -> Result<Connected<'static>> {
         bail!(
             "this build cannot read DynamoDB or Parquet; use a release package, or build it with \
              `cargo install --locked --path crates/cli --features aws`"

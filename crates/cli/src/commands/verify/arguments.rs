@@ -110,7 +110,8 @@ pub struct Verify {
     #[arg(long, value_name = "DIR", conflicts_with_all = ["sample", "count_only"], help_heading = LONG)]
     pub(super) state: Option<PathBuf>,
 
-    /// Verify while writes go on, from both sides' change streams, until `bsonhash cutover`
+    /// Verify while writes go on, from both sides' change streams, until `bsonhash cutover`; or, to
+    /// Parquet, verify each new change file until Ctrl-C
     #[arg(long, help_heading = LONG)]
     pub(super) follow: bool,
 

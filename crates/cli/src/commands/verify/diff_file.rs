@@ -37,6 +37,11 @@ impl DiffFile {
             .with_context(|| cannot_write(&self.path))
     }
 
+    pub fn flush(&self) -> Result<()> {
+        let mut writer = self.writer.lock().expect("no worker panics");
+        writer.flush().with_context(|| cannot_write(&self.path))
+    }
+
     /// Some file systems only say that they are full when a file is synced.
     pub fn finish(self) -> Result<()> {
         let mut writer = self.writer.into_inner().expect("no worker panics");

@@ -1,15 +1,19 @@
 //! The options and runs of `bsonhash verify` that involve DynamoDB or Parquet.
 
 use std::num::NonZeroU32;
-use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use bson::DateTime;
-use bsonhash_verify::report::Difference;
-use bsonhash_verify::stores::{self, Convert, DynamoDbSettings, ExportSettings, Store};
+use bsonhash_verify::report::{Difference, Verdict};
+use bsonhash_verify::stores::{self, Convert, DynamoDbSettings, ExportSettings, Following, Store};
 use bsonhash_verify::{Depth, MongoSettings, Namespace, Observer, Settings, Sides};
 use clap::ValueEnum;
 use indicatif::HumanCount;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::flag;
 
 use super::diff_file::DiffFile;
 use super::progress::Progress;
@@ -44,6 +48,10 @@ pub struct StoreArguments {
     /// DMS's TimestampColumnName: a column that says when a change was made
     #[arg(long, value_name = "NAME", help_heading = PARQUET)]
     commit_time_column: Option<String>,
+
+    /// With --follow, how long the export can lag behind before a document fails [default: 300]
+    #[arg(long, value_name = "SECONDS", help_heading = PARQUET)]
+    max_lag: Option<NonZeroU32>,
 }
 
 const DYNAMODB: &str = "From DynamoDB";
@@ -79,58 +87,70 @@ impl Verify {
         mongo: &MongoSettings,
     ) -> Result<Option<Output>> {
         let (store, options) = (Store::between(addresses)?, &self.stores);
-        options.check(store, settings, mongo)?;
+        options.check(store, self.follow, settings, mongo)?;
         let Some(store) = store else { return Ok(None) };
-        anyhow::ensure!(
-            self.state.is_none() && !self.follow,
-            "--state and --follow are for MongoDB deployments and dumps"
+        let (name, cannot_follow) = (store.name(), self.follow && store == Store::DynamoDb);
+        ensure!(
+            self.state.is_none(),
+            "--state cannot be used with {name}, which is read in one go"
         );
+        ensure!(!cannot_follow, "--follow cannot be used with {name}, whose streams are not read");
+        let run = match store {
+            Store::DynamoDb => {
+                stores::connect_dynamodb(addresses, mongo, &options.dynamodb(), settings)?
+            }
+            Store::Export => {
+                stores::connect_export(addresses, mongo, &options.export(self.follow)?, settings)?
+            }
+        };
         let create = |path| DiffFile::create(path, addresses);
         let listener = Listener {
             diff_file: self.diff_file.as_deref().map(create).transpose()?,
-            progress: Progress::start(),
+            progress: if self.follow { Progress::hidden() } else { Progress::start() },
             first_differences: Mutex::default(),
         };
-        let report = match store {
-            Store::DynamoDb => {
-                let observer = CountsFirst(&listener);
-                stores::verify_dynamodb(addresses, mongo, &options.dynamodb(), settings, &observer)?
-            }
-            Store::Export => {
-                stores::verify_export(addresses, mongo, &options.export(), settings, &listener)?
-            }
-        };
+        let report = run(&Announcer { listener: &listener, store, is_following: self.follow })?;
         listener.finish(report).map(Some)
     }
 }
 
-/// Shows the counts that cost nothing before any item is read.
-struct CountsFirst<'a>(&'a Listener);
+/// Says at once what should not wait for the report: DynamoDB's counts, and a follower's failures.
+struct Announcer<'a> {
+    listener: &'a Listener,
+    store: Store,
+    is_following: bool,
+}
 
-impl Observer for CountsFirst<'_> {
+impl Observer for Announcer<'_> {
     fn estimated(&self, collection: &Namespace, documents: Sides<u64>) {
         let (items, documents) = (HumanCount(documents.source), HumanCount(documents.target));
-        let line = format!(
-            "{collection}: {items} items by DynamoDB's count, which can be six hours old, and \
-             {documents} documents"
-        );
-        self.0.progress.say(&text::printable(&line));
+        if self.store == Store::DynamoDb {
+            self.said(&format!(
+                "{collection}: {items} items by DynamoDB's count, which can be six hours old, and \
+                 {documents} documents"
+            ));
+        }
     }
 
     fn planned(&self, documents: u64) {
-        self.0.planned(documents);
-    }
-
-    fn said(&self, text: &str) {
-        self.0.said(text);
+        self.listener.planned(documents);
     }
 
     fn advanced(&self, documents: u64) {
-        self.0.advanced(documents);
+        self.listener.advanced(documents);
+    }
+
+    fn said(&self, text: &str) {
+        self.listener.said(text);
     }
 
     fn found(&self, difference: Difference) -> Result<()> {
-        self.0.found(difference)
+        if !self.is_following {
+            return self.listener.found(difference);
+        }
+        self.said(&format!("failed: {}", text::difference(&difference)));
+        self.listener.found(difference)?;
+        self.listener.diff_file.iter().try_for_each(DiffFile::flush)
     }
 }
 
@@ -139,6 +159,7 @@ impl StoreArguments {
     fn check(
         &self,
         store: Option<Store>,
+        follow: bool,
         settings: &Settings,
         mongo: &MongoSettings,
     ) -> Result<()> {
@@ -157,6 +178,7 @@ impl StoreArguments {
                 (self.since.is_some(), "--since", why),
                 (self.until.is_some(), "--until", why),
                 (self.commit_time_column.is_some(), "--commit-time-column", why),
+                (self.max_lag.is_some(), "--max-lag", why),
             ])?;
         }
         let Some(store) = store else { return Ok(()) };
@@ -176,8 +198,8 @@ impl StoreArguments {
                 "cannot be used with --convert raw, which loses none",
             ),
             (
-                is_interval && settings.depth != Depth::Full,
-                "--since or --until",
+                (is_interval || follow) && settings.depth != Depth::Full,
+                "--since, --until or --follow",
                 "compares every change, so it cannot be used with --sample or --count-only",
             ),
             (
@@ -185,6 +207,12 @@ impl StoreArguments {
                 "--since",
                 "must come before --until",
             ),
+            (
+                follow && self.until.is_some(),
+                "--until",
+                "cannot be used with --follow, which has no end",
+            ),
+            (!follow && self.max_lag.is_some(), "--max-lag", "needs --follow"),
         ])
     }
 
@@ -201,8 +229,24 @@ impl StoreArguments {
         }
     }
 
-    fn export(&self) -> ExportSettings {
-        let commit_time_column = self.commit_time_column.clone();
-        ExportSettings { commit_time_column, since: self.since, until: self.until }
+    fn export(&self, follow: bool) -> Result<ExportSettings> {
+        Ok(ExportSettings {
+            commit_time_column: self.commit_time_column.clone(),
+            since: self.since,
+            until: self.until,
+            following: follow.then(|| self.following()).transpose()?,
+        })
+    }
+
+    /// A first signal asks for the report, and a second does not wait for it.
+    fn following(&self) -> Result<Following> {
+        let stop = Arc::new(AtomicBool::new(false));
+        for signal in [SIGINT, SIGTERM] {
+            let status = Verdict::Unchecked.exit_code().into();
+            flag::register_conditional_shutdown(signal, status, stop.clone())?;
+            flag::register(signal, stop.clone())?;
+        }
+        let max_lag = Duration::from_secs(self.max_lag.map_or(300, NonZeroU32::get).into());
+        Ok(Following { max_lag, stop })
     }
 }

@@ -3,6 +3,8 @@
 #[cfg(feature = "aws")]
 mod dynamodb;
 #[cfg(feature = "aws")]
+mod following;
+#[cfg(feature = "aws")]
 mod gateway;
 #[cfg(feature = "aws")]
 mod parquet;
@@ -47,7 +49,8 @@ fn each_store_has_its_side() {
 fn no_option_is_passed_over() {
     let for_dynamodb =
         ["--convert=raw", "--id-prefix=x", "--accept-lost-precision", "--page-size=1"];
-    let for_parquet = ["--since=2026-01-01", "--until=2026-01-01", "--commit-time-column=t"];
+    let for_parquet =
+        ["--since=2026-01-01", "--until=2026-01-01", "--commit-time-column=t", "--max-lag=5"];
     let for_mongodb = ["--filter={}", "--range-size=5", "--accept-renumbered-arrays"];
     for (source, target, flags) in [
         (MONGODB, MONGODB, [&for_dynamodb[..], &for_parquet].concat()),
@@ -60,6 +63,11 @@ fn no_option_is_passed_over() {
     }
     refused(MONGODB, S3, &["--since=2026-01-02", "--until=2026-01-01"]).says("must come before");
     refused(MONGODB, S3, &["--since=2026-01-02", "--sample=5"]).says("compares every change");
+    refused(MONGODB, S3, &["--follow", "--until=2026-01-01"]).says("--until");
+    refused(MONGODB, S3, &["--follow", "--count-only"]).says("compares every change");
+    refused(MONGODB, S3, &["--max-lag=5"]).says("needs --follow");
+    refused(DYNAMODB, MONGODB, &["--follow"]).says("--follow cannot be used with DynamoDB");
+    refused(MONGODB, S3, &["--follow", "--state=/dev/null/state"]).says("--state cannot be used");
     refused(MONGODB, S3, &["--since=yesterday"]).says("like 2026-01-31");
 }
 

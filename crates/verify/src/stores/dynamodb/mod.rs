@@ -16,20 +16,18 @@ use self::conversion::Conversion;
 use self::item::KeySchema;
 use self::scan::Items;
 use super::gather::Readers;
-use super::{DYNAMODB_SCHEME, DynamoDbSettings, aws};
+use super::{Connected, DYNAMODB_SCHEME, DynamoDbSettings, aws};
 use crate::endpoint::{Content, Facts, Listing, Reading, Table};
 use crate::form::Shaped;
-use crate::report::Report;
-use crate::{Endpoint, MongoSettings, Namespace, Observer, Settings, Side, Sides};
+use crate::{Endpoint, MongoSettings, Namespace, Settings, Side, Sides};
 
-/// Compares the tables at `dynamodb://REGION` with the database of a MongoDB URI.
-pub fn verify(
+/// For the tables at `dynamodb://REGION`, and the database of a MongoDB URI.
+pub fn connect<'a>(
     addresses: &Sides<String>,
     mongo: &MongoSettings,
     dynamodb: &DynamoDbSettings,
-    settings: &Settings,
-    observer: &dyn Observer,
-) -> Result<Report> {
+    settings: &'a Settings,
+) -> Result<Connected<'a>> {
     let target = crate::connect(&addresses.target, mongo).context(Side::Target)?;
     let database = target
         .database()
@@ -37,12 +35,14 @@ pub fn verify(
         .context(Side::Target)?;
     let source =
         Tables::connect(&addresses.source, database, dynamodb, settings).context(Side::Source)?;
-    let mut report =
-        crate::verify(Sides { source: &source, target: &*target }, settings, observer)?;
-    report.never_compared = "indexes, table and collection settings, field order, the order \
+    Ok(Box::new(move |observer| {
+        let mut report =
+            crate::verify(Sides { source: &source, target: &*target }, settings, observer)?;
+        report.never_compared = "indexes, table and collection settings, field order, the order \
         within sets, and the _id that MongoDB generated";
-    report.scope += &Conversion::describe(dynamodb);
-    Ok(report)
+        report.scope += &Conversion::describe(&source.settings);
+        Ok(report)
+    }))
 }
 
 struct Tables {

@@ -4,9 +4,11 @@ mod bucket;
 mod column;
 mod file;
 mod flat;
+mod follow;
 mod json;
 mod key;
 mod layout;
+mod ledger;
 mod schema;
 mod table;
 mod window;
@@ -23,8 +25,8 @@ use self::bucket::Bucket;
 use self::file::File;
 use self::layout::Place;
 use self::table::Files;
-use super::ExportSettings;
 use super::gather::Readers;
+use super::{Connected, ExportSettings};
 use crate::endpoint::{Content, Listing, Reading, Table};
 use crate::form::Form;
 use crate::namespace::Scope;
@@ -37,24 +39,28 @@ const LONGEST_BATCH_MILLISECONDS: i64 = 24 * 3600 * 1000;
 const EXPECTED: &str = "DMS writes DATABASE/COLLECTION/LOAD00000001.parquet, and change files like \
     20260131-235959999.parquet beside those or in date folders";
 
-/// Compares a MongoDB deployment with its export at `s3://BUCKET/PREFIX` or in a folder.
-pub fn verify(
+/// For a MongoDB deployment, and its export at `s3://BUCKET/PREFIX` or in a folder.
+pub fn connect<'a>(
     addresses: &Sides<String>,
     mongo: &MongoSettings,
     export: &ExportSettings,
-    settings: &Settings,
-    observer: &dyn Observer,
-) -> Result<Report> {
+    settings: &'a Settings,
+) -> Result<Connected<'a>> {
     let source = crate::connect(&addresses.source, mongo).context(Side::Source)?;
     let bucket = Arc::new(Bucket::open(&addresses.target).context(Side::Target)?);
     let export = Export::list(&*source, bucket, export, settings)?;
-    let mut report = export.compare(&*source, settings, observer)?;
-    if !export.is_whole() && !export.compared_a_change() && report.verdict == Verdict::Partial {
-        let nothing = format!("{} has no change in that interval", export.describe());
-        report.remarks.problems.insert(nothing);
-        report.verdict = Verdict::Unchecked;
-    }
-    Ok(report)
+    Ok(Box::new(move |observer| {
+        if let Some(following) = export.settings.following.clone() {
+            return follow::follow(&*source, export, &following, settings, observer);
+        }
+        let mut report = export.compare(&*source, settings, observer)?;
+        if !export.is_whole() && !export.compared_a_change() && report.verdict == Verdict::Partial {
+            let nothing = format!("{} has no change in that interval", export.describe());
+            report.remarks.problems.insert(nothing);
+            report.verdict = Verdict::Unchecked;
+        }
+        Ok(report)
+    }))
 }
 
 /// The objects that an export had at one time.

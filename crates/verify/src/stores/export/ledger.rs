@@ -1,0 +1,110 @@
+//! What is out of step while an export is followed, and for how long it has been.
+
+use std::collections::{BTreeMap, HashSet};
+use std::time::Instant;
+
+use anyhow::Result;
+
+use crate::form::Form;
+use crate::report::{Difference, Key, Kind};
+use crate::{Namespace, Side, Value, raw};
+
+/// A document's key, or else a property of a collection.
+type Subject = (Option<Value>, String);
+
+#[derive(Default)]
+pub struct Ledger {
+    collections: BTreeMap<Namespace, BTreeMap<Subject, Open>>,
+    /// The failures that a later comparison found to be in step.
+    pub repaired: u64,
+}
+
+struct Open {
+    /// When the export last had news of it, or else when the source first had.
+    since: Instant,
+    /// What the last comparison found. Nothing if no row has come to compare.
+    found: Option<Box<Kind>>,
+    has_failed: bool,
+}
+
+fn subject(kind: &Kind) -> Subject {
+    match kind {
+        Kind::Metadata { property, .. } => (None, property.clone()),
+        _ => (kind.key().cloned(), String::new()),
+    }
+}
+
+impl Ledger {
+    pub fn len(&self) -> usize {
+        self.collections.values().map(BTreeMap::len).sum()
+    }
+
+    /// How many are out of step, and have not yet been for too long.
+    pub fn waiting(&self) -> usize {
+        self.collections.values().flat_map(BTreeMap::values).filter(|it| !it.has_failed).count()
+    }
+
+    /// A document changed on the source, so a row should come for it.
+    pub fn expect(&mut self, collection: Namespace, id: Value) {
+        let expected = Open { since: Instant::now(), found: None, has_failed: false };
+        let open = self.collections.entry(collection).or_default();
+        open.entry((Some(id), String::new())).or_insert(expected);
+    }
+
+    /// Takes a comparison's findings in place of what was known of the documents that it covered.
+    /// Without a form, it covered all of them.
+    pub fn settle(
+        &mut self,
+        collection: &Namespace,
+        form: Option<&dyn Form>,
+        found: Vec<Kind>,
+    ) -> Result<()> {
+        let open = self.collections.entry(collection.clone()).or_default();
+        let mut covered = HashSet::new();
+        if let Some((form, only)) = form.and_then(|it| Some((it, it.only()?))) {
+            let mut subjects = BTreeMap::<Value, Vec<&Subject>>::new();
+            for subject in open.keys() {
+                let Some(id) = &subject.0 else {
+                    covered.insert(subject.clone());
+                    continue;
+                };
+                // An extra row is known by its key in the form already.
+                let document = raw::object([("_id", id.borrowed())]).bytes;
+                for key in [form.shape(Side::Source, &document, &mut Vec::new())?, id.clone()] {
+                    subjects.entry(key).or_default().push(subject);
+                }
+            }
+            for key in only {
+                covered.extend(subjects.remove(&key?).into_iter().flatten().cloned());
+            }
+        } else {
+            covered.extend(open.keys().cloned());
+        }
+        for kind in found {
+            let subject = subject(&kind);
+            covered.remove(&subject);
+            let has_failed = open.get(&subject).is_some_and(|it| it.has_failed);
+            open.insert(
+                subject,
+                Open { since: Instant::now(), found: Some(kind.into()), has_failed },
+            );
+        }
+        let in_step = covered.iter().filter_map(|it| open.remove(it));
+        self.repaired += in_step.filter(|it| it.has_failed).count() as u64;
+        Ok(())
+    }
+
+    /// Fails what has been out of step since before a time. Each fails once, until it is repaired.
+    pub fn overdue(&mut self, before: Instant) -> impl Iterator<Item = Difference> {
+        self.collections.iter_mut().flat_map(move |(collection, open)| {
+            let late = open.iter_mut().filter(move |(_, it)| !it.has_failed && it.since < before);
+            late.filter_map(|((id, _), open)| {
+                open.has_failed = true;
+                let unexported =
+                    || Some(Kind::Changed { key: Key(id.clone()?), fields: Vec::new() });
+                let kind = open.found.take().map(|it| *it).or_else(unexported)?;
+                Some(Difference { namespace: collection.clone(), target_namespace: None, kind })
+            })
+        })
+    }
+}
