@@ -10,6 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use parking_lot::Mutex;
 
 use crate::endpoint::{Digest, DocumentSink, Entry, EntrySink, Facts, Part, ScanSink, Table};
+use crate::report::{Change, FieldChange};
 use crate::spool::{self, Spool};
 use crate::{Rules, Side, Sides, Value};
 
@@ -70,6 +71,18 @@ impl Stored for Box<dyn Table + '_> {
 
     fn was_written(&self) -> Result<bool> {
         (**self).was_written()
+    }
+}
+
+/// In a form a number's value chooses between a long and a double, so neither is the store's type.
+pub(crate) fn forget_number_types(field: &mut FieldChange) {
+    let types = field.types;
+    field.types = Sides::new(|side| match types[side] {
+        Some("long" | "double") => Some("number"),
+        other => other,
+    });
+    if field.change == Change::Type && field.types.source == field.types.target {
+        field.change = Change::Value;
     }
 }
 

@@ -11,7 +11,7 @@ use super::fields;
 use super::pair::Pair;
 use super::workers::retry;
 use crate::endpoint::Entry;
-use crate::form::Form;
+use crate::form::{self, Form};
 use crate::report::{FieldChange, Kind};
 use crate::{Side, Sides, Value};
 
@@ -93,9 +93,12 @@ impl<'a> Explainer<'a> {
     }
 
     fn changes(&self, documents: Sides<&[u8]>) -> Result<Vec<FieldChange>> {
-        let shaped = self.form.as_ref().map(|form| form.reconcile(documents)).transpose()?;
-        let documents = shaped.as_ref().map_or(documents, |it| Sides::new(|side| &it[side][..]));
-        fields::changes(documents, &self.pair.reading.rules)
+        let rules = &self.pair.reading.rules;
+        let Some(form) = &self.form else { return fields::changes(documents, rules) };
+        let shaped = form.reconcile(documents)?;
+        let mut changes = fields::changes(Sides::new(|side| &shaped[side][..]), rules)?;
+        changes.iter_mut().for_each(form::forget_number_types);
+        Ok(changes)
     }
 
     /// A server leaves in the second of two ignored fields that share a name, and a form can

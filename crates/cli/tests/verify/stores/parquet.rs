@@ -169,12 +169,12 @@ fn table_mode_by_the_table_of_values() {
     case.source.set(
         "c",
         ids[0],
-        doc! { "l": i64::MAX - 1, "at": DateTime::from_millis(-1501), "a.tags.0.y": 3, "i": "1" },
+        doc! { "l": i64::MAX - 1, "f": 1, "at": DateTime::from_millis(-1501), "a.tags.0.y": 3, "i": "1" },
     );
     let outcome = case.verify(&[time]);
     let expected = [
         "i type",
-        "l value",
+        "l value", "f value",
         "at value",
         "array_a.tags.0.y value",
         "a.late missing",
@@ -186,7 +186,7 @@ fn table_mode_by_the_table_of_values() {
     expected.sort();
     assert_eq!(found, expected);
     assert_eq!(outcome.differences[0]["key"], json!({ "$oid": hex[0] }));
-    let ignored = ["i", "l", "at", "a.tags.y", "a.late", "late", "empty"]
+    let ignored = ["i", "l", "f", "at", "a.tags.y", "a.late", "late", "empty"]
         .map(|it| format!("--ignore-field={it}"));
     case.verify(&Vec::from_iter(ignored.iter().map(String::as_str).chain([time]))).is_same();
 }

@@ -49,6 +49,7 @@ pub fn follow(
         failed: Mutex::default(),
         status: String::new(),
     };
+    observer.said("following; Ctrl-C ends the run with a report after one more comparison");
     let mut report = follower.compare(&listed, settings)?;
     let mut outcome = report.remarks.problems.first().map_or(problems(&report), |it| bail!("{it}"));
     let mut is_last = false;
