@@ -50,7 +50,17 @@ fn lost_history_is_told_and_everything_is_verified_again() {
     let status = run.wait_for_differences(&["c missing 1", "c changed 50"]);
     assert_eq!(status["oldest_differences"][0]["kind"], "missing", "its age was lost");
     assert!(status["notes"][0].as_str().unwrap().contains("target: oplog history"));
-    run.cutover().expect(&["c missing 1", "c changed 50"]).says("was lost");
+
+    // The oplog can also overtake a stream that is open.
+    run.frozen(|| {
+        // The server answers the last request of the stream, and then hears no more of it.
+        thread::sleep(Duration::from_secs(1));
+        Place::new(&set, "wrapped").delete("c", 60);
+        wrap_oplog(&set);
+    });
+    let outcome = run.cutover();
+    outcome.expect(&["c missing 1", "c changed 50", "c missing 60"]);
+    assert_eq!(outcome.report["notes"].to_string().matches("was lost").count(), 2);
 }
 
 #[test]

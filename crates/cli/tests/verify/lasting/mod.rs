@@ -40,8 +40,8 @@ fn wrap_oplog(set: &Deployment) {
     };
     let last = end(-1).unwrap();
     wait_for("the oplog to wrap", || {
-        let filler = doc! { "text": bson::oid::ObjectId::new().to_hex().repeat(20_000) };
-        place.collection("c").replace_one(doc! { "_id": 0 }, filler).upsert(true).run()?;
+        let fillers = (0..12).map(|_| doc! { "text": "x".repeat(200_000) });
+        place.collection("c").insert_many(fillers).run()?;
         // A server keeps whatever follows its last checkpoint.
         place.admin(doc! { "fsync": 1 });
         anyhow::ensure!(end(1)? > last);

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Output, Stdio};
 
 use bsonhash_testbed::{scratch_folder, wait_for};
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -71,6 +72,14 @@ impl Run {
             child.kill().unwrap();
             child.wait().unwrap();
         }
+    }
+
+    /// Keeps the run from doing anything while `work` runs.
+    pub fn frozen(&self, work: impl FnOnce()) {
+        let pid = Pid::from_child(self.child.as_ref().unwrap());
+        kill_process(pid, Signal::STOP).unwrap();
+        work();
+        kill_process(pid, Signal::CONT).unwrap();
     }
 
     /// Runs `verify` to its end.

@@ -20,9 +20,9 @@ use crate::support::*;
 
 /// The first is sharded on the cluster.
 const COLLECTIONS: [&str; 2] = ["a", "b"];
-const DOCUMENTS: i32 = 3000;
+const DOCUMENTS: i32 = 900;
 const WRITERS: i32 = 2;
-const FLAGS: [&str; 3] = ["--follow", "--range-size=200", "--rate-limit=4000"];
+const FLAGS: [&str; 3] = ["--follow", "--range-size=50", "--rate-limit=1000"];
 
 /// The value of `n` under each key.
 type Model = BTreeMap<(&'static str, i32), i32>;
