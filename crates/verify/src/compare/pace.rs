@@ -16,6 +16,8 @@ const MOST_LAG: Duration = Duration::from_secs(11);
 /// A server is slow when it takes this many times its best, and this much more.
 const SLOW_FACTOR: u32 = 3;
 const SLOW_MARGIN: Duration = Duration::from_millis(100);
+/// What the best grows by at each probe, so that a primary that moved far away is not slow for good.
+const DRIFT: Duration = Duration::from_micros(10);
 /// Each level halves the share of the time that is spent working.
 const DEEPEST: u32 = 5;
 const LONGEST_REST: Duration = Duration::from_secs(60);
@@ -43,7 +45,8 @@ struct Gauge {
 
 impl Gauge {
     fn read(&mut self, Health { response, replication_lag }: Health) {
-        let best = *self.best.insert(self.best.map_or(response, |best| best.min(response)));
+        let best =
+            *self.best.insert(self.best.map_or(response, |best| (best + DRIFT).min(response)));
         let strain = if replication_lag > MOST_LAG {
             Some(format!("a secondary is {} s behind", replication_lag.as_secs()))
         } else {
@@ -143,5 +146,18 @@ mod tests {
             paced.rest_after(Duration::from_secs(1)).as_secs()
         });
         assert_eq!(rests, [0, 0, 0, 0, 1, 3, 7, 15, 31, 31, 15, 7, 3, 1, 0]);
+    }
+
+    #[test]
+    fn a_longer_way_to_the_server_becomes_normal_within_an_hour() {
+        let mut gauge = Gauge::default();
+        let mut is_strained_after = |probes, millis| {
+            let health = Health { response: Duration::from_millis(millis), ..Health::default() };
+            (0..probes).for_each(|_| gauge.read(health));
+            gauge.strain.is_some()
+        };
+        assert!(!is_strained_after(1, 2));
+        assert!(is_strained_after(600, 150));
+        assert!(!is_strained_after(3000, 150));
     }
 }
