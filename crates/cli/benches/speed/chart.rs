@@ -6,7 +6,7 @@ use svg::node::element::{Rectangle, Text};
 
 use crate::score::{Scores, Target};
 
-const LABELS: f64 = 440.0;
+const LABELS: f64 = 500.0;
 const BARS: f64 = 340.0;
 const ROW: f64 = 24.0;
 
@@ -29,14 +29,12 @@ pub fn draw(scores: &Scores, path: &str) -> Result<()> {
         .add(text(LABELS, 6.0, "Times as fast; a tick marks the target".into()));
     for (index, row) in rows.iter().enumerate() {
         let (y, length) = (ROW * (index as f64 + 1.5), row.ratio * scale);
+        let target = if let Target::AtLeast(target) = row.target { target * scale } else { 0.0 };
         chart = chart
             .add(text(LABELS - 8.0, y, row.what.replace('`', "")).set("text-anchor", "end"))
             .add(rectangle(LABELS, y, length, 17.0, "#6fa8dc"))
-            .add(text(LABELS + length + 6.0, y, format!("{:.1}×", row.ratio)));
-        if let Target::AtLeast(target) = row.target {
-            chart =
-                chart.add(rectangle(LABELS + target * scale - 1.0, y - 2.0, 2.0, 21.0, "black"));
-        }
+            .add(rectangle(LABELS + target - 1.0, y - 2.0, 2.0, 21.0, "black"))
+            .add(text(LABELS + length.max(target) + 6.0, y, format!("{:.1}×", row.ratio)));
     }
     Ok(svg::save(path, &chart)?)
 }

@@ -174,7 +174,8 @@ fn table_mode_by_the_table_of_values() {
     let outcome = case.verify(&[time]);
     let expected = [
         "i type",
-        "l value", "f value",
+        "l value",
+        "f value",
         "at value",
         "array_a.tags.0.y value",
         "a.late missing",
