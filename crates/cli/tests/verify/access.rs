@@ -178,6 +178,9 @@ fn an_unreachable_or_untrusted_server_is_said_with_its_side() {
 #[test]
 fn no_mistake_in_a_uri_shows_its_password() {
     let host = OLD.nodes[0].address();
+    let without_its_value = ["--state", &format!("mongodb://me:{PASSWORD}@{host}")];
+    let outcome = verify(&OLD.uri(), &NEW.uri(), &without_its_value);
+    outcome.exits(2).says("it needs a path").never_says(PASSWORD);
     for mistake in [
         format!("mongodb://me:{PASSWORD}/x@{host}"),
         format!("mongodb://me:12/{PASSWORD}@{host}"),

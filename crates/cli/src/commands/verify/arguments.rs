@@ -10,7 +10,7 @@ use bsonhash_verify::endpoint::Aspect;
 use bsonhash_verify::{
     Depth, MongoSettings, Pattern, ReadFrom, Rename, Rules, Selection, Settings, Sides,
 };
-use clap::builder::{RangedU64ValueParser, TypedValueParser};
+use clap::builder::{PathBufValueParser, RangedU64ValueParser, TypedValueParser};
 use clap::{ValueEnum, value_parser};
 
 use super::stores::StoreArguments;
@@ -107,7 +107,7 @@ pub struct Verify {
     accept_renumbered_arrays: bool,
 
     /// Keep progress in this folder, and go on from it after an interruption
-    #[arg(long, value_name = "DIR", conflicts_with_all = ["sample", "count_only"], help_heading = LONG)]
+    #[arg(long, value_name = "DIR", value_parser = path(), conflicts_with_all = ["sample", "count_only"], help_heading = LONG)]
     pub(super) state: Option<PathBuf>,
 
     /// Verify while writes go on, from both sides' change streams, until `bsonhash cutover`; or, to
@@ -116,7 +116,7 @@ pub struct Verify {
     pub(super) follow: bool,
 
     /// Write every difference to this file, as JSON Lines
-    #[arg(long, value_name = "FILE", help_heading = OUTPUT)]
+    #[arg(long, value_name = "FILE", value_parser = path(), help_heading = OUTPUT)]
     pub(super) diff_file: Option<PathBuf>,
 
     /// Print the report as JSON
@@ -229,4 +229,12 @@ impl Verify {
             accept_renumbered_arrays: self.accept_renumbered_arrays,
         }
     }
+}
+
+/// If an option's value is left out, the URI after it must not become a file's name.
+fn path() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().try_map(|path| match path.to_string_lossy().contains("://") {
+        true => Err("it needs a path"),
+        false => Ok(path),
+    })
 }
