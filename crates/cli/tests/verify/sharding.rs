@@ -84,6 +84,14 @@ fn two_shard_keys_differ_and_the_documents_are_still_compared() {
 }
 
 #[test]
+fn a_unique_shard_keys_index_must_be_on_both_sides() {
+    let case = Case::between(&CLUSTER, &OLD, "unique_key");
+    let namespace = format!("{}.c", case.source.name());
+    case.source.admin(doc! { "shardCollection": namespace, "key": { "n": 1 }, "unique": true });
+    case.filled(5).verify(&[]).expect(&["c index n_1"]);
+}
+
+#[test]
 fn a_second_copy_of_an_id_on_another_shard_is_extra() {
     let case = Case::between(&OLD, &CLUSTER, "twice");
     shard(&case.target, "c", "n", 250);

@@ -53,7 +53,12 @@ fn compare_properties(
             let other = side.other();
             let shard_keys_count = metadata[other].aspects.contains_key(&Aspect::ShardKey)
                 && !findings.run.settings.ignored_aspects.contains(&Aspect::ShardKey);
+            // A unique index is a constraint, which a copy without it has lost or gained.
+            let is_unique = values[*side].as_ref().is_some_and(|index| {
+                matches!(crate::raw::field(&index.bytes, "unique"), Ok(Some(_)))
+            });
             !shard_keys_count
+                && !is_unique
                 && values[other].is_none()
                 && metadata[*side].shard_key_index.as_ref() == Some(name)
         };
