@@ -200,7 +200,11 @@ impl<'a> Pair<'a> {
         self.findings.attempt(|| {
             self.ask(|side, table| {
                 let (facts, compared) = (table.facts(), compared[side]);
-                if !(facts.counted && facts.documents == compared) {
+                let is_due = match facts.counted {
+                    true => facts.documents != compared,
+                    false => super::plan::can_read_whole(self),
+                };
+                if is_due {
                     let count = table.count()?;
                     ensure!(
                         count == compared,

@@ -78,6 +78,15 @@ fn documents_in(pair: &Pair, budget: Budget) -> u64 {
     chosen.min(allowed)
 }
 
+/// Whether one unthrottled query may read all of it.
+pub fn can_read_whole(pair: &Pair) -> bool {
+    let fits = |side: Side| {
+        let facts = pair.facts()[side];
+        facts.documents <= WHOLE.documents && facts.bytes <= WHOLE.bytes
+    };
+    pair.findings.run.settings.rate_limit.is_none() && Side::BOTH.into_iter().all(fits)
+}
+
 /// How many reads of that budget the larger side takes.
 fn reads(pair: &Pair, budget: Budget) -> u64 {
     let bytes = pair.facts().source.bytes.max(pair.facts().target.bytes);
