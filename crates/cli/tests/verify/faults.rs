@@ -25,7 +25,7 @@ fn during_the_scan(
     database: &'static str,
     act: fn(&Place),
 ) -> Outcome {
-    let case = Case::between(source, &NEW, database).filled(10);
+    let case = Case::between(source, &NEW, database).filled(1500);
     let proxy = Proxy::once_before(&source.nodes[0], DIGEST, move || {
         act(&Place::new(source, database));
         true
@@ -45,6 +45,15 @@ fn a_clean_run_is_partial_if_there_were_writes() {
         .exits(3)
         .says("source: written to during the run");
     during_the_scan(&SET, "written_set", there_and_back).exits(3).says("stop the writes");
+    // The server's own count of write operations leaves this out.
+    let merged_there_and_back = |place: &Place| {
+        for step in [1, -1] {
+            let pipeline =
+                [doc! { "$set": { "n": { "$add": ["$n", step] } } }, doc! { "$merge": "c" }];
+            place.collection("c").aggregate(pipeline).run().unwrap();
+        }
+    };
+    during_the_scan(&SET, "merged", merged_there_and_back).exits(3).says("written to");
     during_the_scan(&OLD, "created", |place| place.insert("late", numbered(1)))
         .exits(3)
         .says("created.late was created");

@@ -17,9 +17,31 @@ use crate::endpoint::{
 };
 use crate::{Value, raw};
 
-/// What shows that a collection was written to: a node's name, the write operations that it has
-/// run on the collection, and its count of documents.
-pub type Stamp = Vec<(String, Option<u64>, Option<u64>)>;
+/// What shows that a collection was written to on one node.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+pub struct NodeStamp {
+    host: String,
+    /// Clients' write operations, which leave out those of `$merge` and `applyOps`.
+    writes: Option<u64>,
+    count: Option<u64>,
+    /// The storage engine's writes, if its statistics were read.
+    stored_writes: Option<u64>,
+}
+
+/// Each node's, in order.
+pub type Stamp = Vec<NodeStamp>;
+
+pub fn shows_writes(before: &Stamp, after: &Stamp) -> bool {
+    let differ = |(before, after): (&NodeStamp, &NodeStamp)| {
+        // The engine forgets its count when it closes an idle file.
+        after.stored_writes > before.stored_writes
+            || *before != NodeStamp { stored_writes: before.stored_writes, ..after.clone() }
+    };
+    before.len() != after.len() || before.iter().zip(after).any(differ)
+}
+
+/// Up to this many documents and bytes, reading storage statistics costs more than reading the data.
+const SMALL: (u64, u64) = (1000, 1 << 20);
 
 pub fn open<'a>(
     deployment: &'a Deployment,
@@ -43,9 +65,10 @@ pub fn open<'a>(
         not_before: None,
         layout,
     };
+    let is_small = |size: &(u64, u64)| size.0 <= SMALL.0 && size.1 <= SMALL.1;
     let (nodes, size, indexes) = if listing.content == Content::Nothing {
         (Vec::new(), (0, 0), Ok(Properties::new()))
-    } else if let Some(size) = collection.kept_size()? {
+    } else if let Some(size) = collection.kept_size()?.filter(is_small) {
         (collection.survey(false)?, size, unless_transient(collection.indexes(None))?)
     } else {
         let nodes = collection.survey(true)?;
@@ -74,7 +97,8 @@ pub fn open<'a>(
         collection.stamp = collection.read_stamp()?;
     }
     // A restart sets the count of writes back, so it means nothing without the process.
-    let process = collection.facts.identity.process.as_ref().filter(|_| !expires_unseen);
+    let sees_every_write = collection.counts_stored_writes() && !expires_unseen;
+    let process = collection.facts.identity.process.as_ref().filter(|_| sees_every_write);
     collection.facts.stamp =
         process.map(|it| serde_json::to_string(&(it, &collection.stamp))).transpose()?;
     Ok(collection)
@@ -109,10 +133,14 @@ fn identity(deployment: &Deployment, listing: &Listing, nodes: &[Vec<u8>]) -> Re
 fn stamp(nodes: &[Vec<u8>]) -> Result<Stamp> {
     let mut stamp = Stamp::new();
     for node in nodes {
-        // The count shows what a TTL index deletes. On a shard it also moves with chunks.
-        let count =
-            number(node, "count")?.filter(|_| text(node, "shard").is_ok_and(|it| it.is_none()));
-        stamp.push((text(node, "host")?.unwrap_or_default(), number(node, "writes")?, count));
+        // The count shows what a TTL index deletes. On a shard, moving chunks changes these two.
+        let is_shard = text(node, "shard")?.is_some();
+        stamp.push(NodeStamp {
+            host: text(node, "host")?.unwrap_or_default(),
+            writes: number(node, "writes")?,
+            count: number(node, "count")?.filter(|_| !is_shard),
+            stored_writes: number(node, "storedWrites")?.filter(|_| !is_shard),
+        });
     }
     stamp.sort();
     Ok(stamp)
@@ -145,6 +173,9 @@ impl Collection<'_> {
             let stored = ["$storageStats.count", "$storageStats.timeseries.bucketCount"];
             row.insert("stored", doc! { "$first": { "$ifNull": &stored[..] } });
             row.insert("bytes", doc! { "$first": "$storageStats.size" });
+            let calls = ["insert calls", "update calls", "modify", "modify calls", "remove calls"]
+                .map(|name| format!("$storageStats.wiredTiger.cursor.{name}"));
+            row.insert("storedWrites", doc! { "$first": { "$sum": &calls[..] } });
             row.insert("indexes", doc! { "$first": "$storageStats.indexSizes" });
             row.insert("building", doc! { "$first": "$storageStats.indexBuilds" });
         }
@@ -183,11 +214,14 @@ impl Collection<'_> {
     }
 
     pub fn read_stamp(&self) -> Result<Stamp> {
-        stamp(&self.nodes(true, false, None)?.0)
+        stamp(&self.nodes(true, self.counts_stored_writes(), None)?.0)
     }
 
-    /// The count and bytes that a lone node keeps, if it will tell. Storage statistics have them
-    /// too, but cost more than all else that a small collection needs.
+    fn counts_stored_writes(&self) -> bool {
+        self.stamp.iter().any(|node| node.stored_writes.is_some())
+    }
+
+    /// The count and bytes that a lone node keeps, if it will tell.
     fn kept_size(&self) -> Result<Option<(u64, u64)>> {
         let connection = &self.deployment.connection;
         let is_bucketed = matches!(self.layout, Layout::TimeSeries(_)) || self.reading.buckets;

@@ -11,7 +11,7 @@ use bson::{Document, RawArrayBuf, RawDocumentBuf, Timestamp, doc, rawdoc};
 use super::Deployment;
 use super::connection::{Query, number};
 use super::failure::Refused;
-use super::open::Stamp;
+use super::open::{Stamp, shows_writes};
 use super::operator::{self, Operator, WrongAnswer};
 use super::ranges::{self, Layout};
 use crate::endpoint::{
@@ -405,6 +405,6 @@ impl Table for Collection<'_> {
     }
 
     fn was_written(&self) -> Result<bool> {
-        Ok(self.read_stamp()? != self.stamp)
+        Ok(shows_writes(&self.stamp, &self.read_stamp()?))
     }
 }

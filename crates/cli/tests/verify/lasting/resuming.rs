@@ -67,9 +67,22 @@ fn what_changed_while_it_was_down_is_not_taken_for_the_same() {
 }
 
 #[test]
+fn a_merge_into_a_standalone_is_not_taken_for_the_same() {
+    for (name, size) in [("merged_small", 10), ("merged_large", 1500)] {
+        let case = Case::new(name).filled(size);
+        let run = Run::new(&case);
+        run.verify(&[]).is_same();
+        let change =
+            [doc! { "$match": { "_id": 1 } }, doc! { "$set": { "n": 0 } }, doc! { "$merge": "c" }];
+        case.target.collection("c").aggregate(change).run().unwrap();
+        run.verify(&[]).expect(&["c changed 1"]);
+    }
+}
+
+#[test]
 fn a_restart_does_not_hide_a_write_to_a_standalone() {
     let mut server = loaded().standalone().unwrap();
-    let case = Case::between(&OLD, &server, "restarted").filled(10);
+    let case = Case::between(&OLD, &server, "restarted").filled(1500);
     let mut restart = || {
         server.nodes[0].stop().unwrap();
         server.nodes[0].restart(&loaded()).unwrap();
@@ -85,7 +98,7 @@ fn a_restart_does_not_hide_a_write_to_a_standalone() {
 #[test]
 fn writes_during_the_run_make_it_partial() {
     for case in [Case::new("restless"), on_sets("restless")] {
-        let case = case.filled(1200);
+        let case = case.filled(4000);
         let mut run = Run::new(&case);
         run.start(&SLOWLY);
         run.wait("the scan", |status| status["phase"] == "finishing");
