@@ -1,6 +1,6 @@
 //! What verifying DynamoDB and Parquet costs, against simply reading both sides.
 //!
-//! `cargo bench --features aws --bench stores` takes about ten minutes. After `--`, any of
+//! `cargo bench --features aws --bench stores` takes about five minutes. After `--`, any of
 //! `dynamodb`, `parquet` and `memory` runs only that.
 
 use std::fs::{self, File};
@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 
 const ROWS: u64 = 1_000_000;
 const ROWS_IN_A_FILE: u64 = 250_000;
-/// `dynalite` serves some ten thousand a second.
+/// Fewer, since `dynalite` is most of the time, and slow to fill.
 const ITEMS: u64 = 100_000;
 /// The command's default number of workers.
 const WORKERS: i32 = 4;

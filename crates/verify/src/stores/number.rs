@@ -11,6 +11,7 @@ use super::write;
 use crate::Value;
 use crate::raw::{self, OBJECT};
 
+const INT: u8 = ElementType::Int32 as u8;
 pub const LONG: u8 = ElementType::Int64 as u8;
 pub const DOUBLE: u8 = ElementType::Double as u8;
 pub const DECIMAL: u8 = ElementType::Decimal128 as u8;
@@ -62,8 +63,9 @@ pub fn parse(text: &str, out: &mut Vec<u8>) -> Result<u8> {
 
 /// An int, a long or a double. Any other value is copied.
 pub fn widen(value: Value<&[u8]>, out: &mut Vec<u8>) -> u8 {
-    match (ElementType::from(value.kind), value.number()) {
-        (Some(ElementType::Int32 | ElementType::Double), Some(number)) => double(number, out),
+    match (value.kind, value.bytes.first_chunk(), value.bytes.first_chunk()) {
+        (INT, Some(bytes), _) => long(i32::from_le_bytes(*bytes).into(), out),
+        (DOUBLE, _, Some(bytes)) => double(f64::from_le_bytes(*bytes), out),
         _ => write::copy(value, out),
     }
 }

@@ -100,6 +100,7 @@ impl Verify {
                 stores::connect_dynamodb(addresses, mongo, &options.dynamodb(), settings)?
             }
             Store::Export => {
+                map_pages_apart();
                 stores::connect_export(addresses, mongo, &options.export(self.follow)?, settings)?
             }
         };
@@ -111,6 +112,15 @@ impl Verify {
         };
         let report = run(&Announcer { listener: &listener, store, is_following: self.follow })?;
         listener.finish(report).map(Some)
+    }
+}
+
+/// Parquet's pages are about 1 MB. Left in glibc's heaps they fragment them, file after file.
+fn map_pages_apart() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: this takes no pointer, and is called before any other thread starts.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
     }
 }
 

@@ -24,6 +24,8 @@ const TAIL: u64 = 64 << 10;
 const READ_AHEAD: u64 = 4 << 20;
 /// What a batch of rows aims at.
 const BATCH_BYTES: usize = 256 << 10;
+/// A column holds its dictionary and a page, both compressed and not: at most about this much.
+const COLUMN_BYTES: u64 = 6 << 20;
 const BATCH_ROWS: usize = 1024;
 
 pub struct File {
@@ -32,6 +34,8 @@ pub struct File {
     pub columns: Arc<Columns>,
     /// Each row group's rows, numbered through all of the collection's files in their order.
     pub groups: Vec<Range<u64>>,
+    /// About how much memory it takes to read a row group.
+    pub megabytes: u32,
 }
 
 pub struct Row<'a> {
@@ -83,6 +87,12 @@ impl File {
                 groups.push(rows..rows + u64::from(count));
                 rows += u64::from(count);
             }
+            let memory = |group: &RowGroupMetaData| {
+                let sizes = group.columns().iter().map(|it| it.uncompressed_size().unsigned_abs());
+                sizes.map(|it| it.saturating_mul(4).min(COLUMN_BYTES)).sum::<u64>() + READ_AHEAD
+            };
+            let megabytes =
+                (footer.row_groups().iter().map(memory).max().unwrap_or(0) >> 20) as u32;
             let about = footer.file_metadata();
             ensure!(about.num_rows() == rows as i64, "its footer is corrupt");
             let columns =
@@ -92,6 +102,7 @@ impl File {
                 place: place.clone(),
                 columns: columns.into(),
                 groups,
+                megabytes,
             })
         })
     }

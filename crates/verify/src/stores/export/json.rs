@@ -172,7 +172,11 @@ fn extended(object: &[u8]) -> Result<Extended> {
     let text = write::contents(first.into()).and_then(|it| str::from_utf8(it).ok());
     Ok(match (first.name, text) {
         _ if fields.next().is_some() => Extended::Other(rare(object)?),
-        (b"$oid", Some(text)) => Extended::ObjectId(text.parse()?),
+        (b"$oid", Some(text)) => {
+            let mut bytes = [0; 12];
+            hex::decode_to_slice(text, &mut bytes)?;
+            Extended::ObjectId(bytes.into())
+        }
         (b"$numberInt" | b"$numberLong", Some(text)) => Extended::Long(text.parse()?),
         (b"$numberDouble", Some(text)) => Extended::Double(text.parse()?),
         (b"$date", Some(text)) => {

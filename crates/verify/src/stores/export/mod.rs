@@ -20,6 +20,7 @@ use anyhow::{Context, Result, bail, ensure};
 use object_store::ObjectMeta;
 use object_store::path::Path;
 use parking_lot::Mutex;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use self::bucket::Bucket;
 use self::file::File;
@@ -35,6 +36,8 @@ use crate::{Endpoint, MongoSettings, Namespace, Observer, Settings, Side, Sides}
 
 /// How long after a file is named a change in it can have been committed.
 const LONGEST_BATCH_MILLISECONDS: i64 = 24 * 3600 * 1000;
+
+const ROOM_MEGABYTES: u32 = 128;
 
 const EXPECTED: &str = "DMS writes DATABASE/COLLECTION/LOAD00000001.parquet, and change files like \
     20260131-235959999.parquet beside those or in date folders";
@@ -71,6 +74,8 @@ struct Export {
     /// If only the changes in some files are compared, those files.
     news: Option<HashSet<Path>>,
     readers: Readers,
+    /// The megabytes that the readers can still take, so that fewer of them read wide files.
+    room: Semaphore,
     /// The forms of the collections that were opened.
     forms: Mutex<Vec<(Namespace, Arc<dyn Form>)>>,
 }
@@ -98,6 +103,7 @@ impl Export {
             settings: export.clone(),
             news: None,
             readers: Readers::new(settings.workers.get()),
+            room: Semaphore::new(ROOM_MEGABYTES as usize),
             forms: Mutex::default(),
         };
         export.find_objects(&scope).context(Side::Target)?;
@@ -215,6 +221,10 @@ impl Export {
         };
         files.retain(|(place, _)| place.time().is_some_and(|time| time >= earliest));
         Ok(files)
+    }
+
+    fn room_for(&self, file: &File) -> Result<SemaphorePermit<'_>> {
+        Ok(super::aws::wait(self.room.acquire_many(file.megabytes.min(ROOM_MEGABYTES)))?)
     }
 
     fn has_changed(&self, folder: &Folder) -> Result<bool> {

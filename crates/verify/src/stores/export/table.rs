@@ -119,7 +119,7 @@ impl<'a> Files<'a> {
     /// Gives an entry for each row of the changes, or else of the full load.
     fn rows(&self, changes: bool, measure: Measure, sink: &mut EntrySink) -> Result<()> {
         let read = |(file, groups): &(&File, Range<usize>), deliver: &mut Deliver<Vec<u8>>| {
-            let mut batch = Vec::new();
+            let (_room, mut batch) = (self.export.room_for(file)?, Vec::new());
             file.read(&self.export.bucket, &self.form.mode, groups.clone(), None, &mut |row| {
                 let (hash, locator) = (measure(&self.rules, row.shaped)?, self.locator(file, &row));
                 spool::encode(Entry { key: row.key.borrowed(), hash, locator }, &mut batch);
@@ -258,6 +258,7 @@ impl Table for Files<'_> {
             }
         }
         let read = |&(file, group, numbers): &(&File, usize, &[u64]), deliver: &mut Deliver<_>| {
+            let _room = self.export.room_for(file)?;
             let visit = &mut |row: Row| Ok(deliver((row.key, row.shaped.to_vec())));
             file.read(&self.export.bucket, &self.form.mode, group..group + 1, Some(numbers), visit)
         };
