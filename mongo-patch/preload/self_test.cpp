@@ -4,7 +4,6 @@
 
 #include <cstdio>
 #include <exception>
-#include <string_view>
 
 #include "operators.h"
 #include "rehearsal.h"
@@ -17,7 +16,7 @@ namespace {
 constexpr const char* kLongText = "too long to be stored inside a Value";
 constexpr const char* kPassed = "passed";
 // Sets our lines apart from what a failing server logs.
-constexpr std::string_view kMark = "bsonhash step: ";
+constexpr const char* kMark = "bsonhash step: ";
 
 std::string bsonOf(const Value& object) {
     return withBson(object, [](const char* bson) { return std::string(bson, lengthAt(bson)); });
@@ -101,7 +100,7 @@ bool registers() {
 }
 
 void announce(const char* step) {
-    dprintf(STDOUT_FILENO, "%s%s\n", kMark.data(), step);
+    dprintf(STDOUT_FILENO, "%s%s\n", kMark, step);
 }
 
 // The last step announced is the one that failed or crashed, or else kPassed.
@@ -127,7 +126,7 @@ void runSteps() {
 
 void runSelfTest() {
     const std::string output = std::string(kMark) + "its start\n" + rehearse(runSteps);
-    const size_t start = output.rfind(kMark) + kMark.size();
+    const size_t start = output.rfind(kMark) + std::strlen(kMark);
     const std::string lastStep = output.substr(start, output.find('\n', start) - start);
     if (lastStep != kPassed) {
         throw Refusal{"the module's self-test failed on this build, at " + lastStep};
