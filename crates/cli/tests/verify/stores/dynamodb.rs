@@ -279,3 +279,42 @@ fn denied_access_names_the_table_and_the_action() {
         outcome.says("denied.denied").never_says(SECRET_KEY);
     }
 }
+
+#[test]
+fn accepting_lost_precision_accepts_only_the_rounded_and_the_exact_number() {
+    let (even, odd, fine) = (1i64 << 53, (1i64 << 53) + 1, "0.10000000000000000001");
+    let decimal = json!({ "$numberDecimal": fine });
+    let item = |(k, n): (i32, String)| json!({ "k": { "N": k.to_string() }, "n": { "N": n } });
+    let numbers = [even.to_string(), "0.1".into(), odd.to_string(), fine.into()];
+    let mut items = Vec::from_iter((0..).zip(numbers).map(item));
+    items.push(json!({ "k": { "N": "4" }, "n": { "NS": [odd.to_string(), fine] } }));
+    let Some(case) = Case::new("unrounded", &[("k", "N")], items) else { return };
+    let copies = [json!(odd), decimal.clone(), json!(odd), decimal, json!([0.1, odd])];
+    case.copy((0..).zip(copies).map(|(k, n)| json!({ "k": k, "n": n })));
+    case.expect(&case.verify(&["--accept-lost-precision"]), &[("changed", 0), ("changed", 1)]);
+}
+
+#[test]
+fn a_sample_fetches_long_keys_that_were_not_rounded() {
+    let keys = (0..600).map(|it| (1i64 << 60) + it);
+    let items = keys.clone().map(|k| json!({ "k": { "N": k.to_string() } }));
+    let Some(case) = Case::new("long_keys", &[("k", "N")], items.collect()) else { return };
+    case.copy(keys.map(|k| json!({ "k": k })));
+    let gateway = Gateway::new(SERVER.address(), |_| None);
+    case.verify_at(&gateway.address, &["--sample=20", "--convert=change"]).exits(3);
+    assert_eq!(gateway.count(&[r#""TotalSegments":4"#]), 0);
+}
+
+#[test]
+fn tables_that_are_counted_at_once_share_the_rate_limit() {
+    let Some(case) = Case::numbered("shared_rate", 200) else { return };
+    for name in ["shared_rate_b", "shared_rate_c"] {
+        let items = (0..200).map(|k| json!({ "k": { "N": k.to_string() } }));
+        SERVER.fill(name, &[("k", "N")], items).unwrap();
+        case.target.insert(name, crate::support::numbered(200));
+    }
+    let started = Instant::now();
+    case.verify(&["--include=*.shared_rate_*", "--count-only", "--rate-limit=200"]).exits(3);
+    // Three seconds' worth, of which one can come in a burst.
+    assert!(started.elapsed() >= Duration::from_secs(2));
+}

@@ -114,6 +114,25 @@ fn failures_stay_visible_and_lost_changes_are_among_them() {
 }
 
 #[test]
+fn a_field_that_every_new_row_lacks_is_a_failure() {
+    let Some(case) = Case::new(Place::new(&SET, "busy")) else { return };
+    case.source.insert("c", [rawdoc! { "_id": 0, "n": 0, "dropped": 1 }]);
+    case.write([load("c/LOAD00000001.parquet", [0]), changes("c/.row", &[("U", 0, 0)])]);
+    let folder = case.folder.path().join("busy/c");
+    let (follower, mut count) = (Follower::start(&case, &["--max-lag=2"]), 0);
+    let export_again = || {
+        count += 1;
+        let name = format!("20260101-000000000-{count}.parquet");
+        fs::hard_link(folder.join(".row"), folder.join(name))?;
+        let log = follower.read("log");
+        ensure!(log.contains(" 1 failed"), "{log}");
+        Ok(())
+    };
+    wait_for("a failure", export_again).unwrap();
+    assert!(follower.read("diff").contains(r#""path":"dropped""#));
+}
+
+#[test]
 fn a_standalone_cannot_be_followed() {
     let Some(case) = Case::new(Place::new(&STOCK, "unfollowed")) else { return };
     case.write([load("c/LOAD00000001.parquet", 0..5)]);

@@ -275,6 +275,17 @@ fn what_cannot_be_read_is_named() {
         (checked, "it is corrupt"),
         (load("no_op/20260101-000000000.parquet", 0..3), "unknown layout"),
         (changes("odd_op/20260101-000000000.parquet", &[("X", 0, 0)]), "row 1: its operation"),
+        (
+            table(
+                "more/LOAD00000001.parquet",
+                json!([
+                    ["_id", "int32", [0]],
+                    ["_doc", "string", ["{}"]],
+                    ["ssn", "string", ["secret"]]
+                ]),
+            ),
+            "unknown layout: it has a column ssn beside _doc",
+        ),
         (table("no_id/LOAD00000001.parquet", json!([["n", "int32", [1]]])), "unknown layout"),
         (
             table("no_json/LOAD00000001.parquet", json!([["_doc", "string", ["{secret"]]])),
@@ -309,4 +320,33 @@ fn what_cannot_be_read_is_named() {
     verify(&case.source.uri, database.to_str().unwrap(), &[])
         .exits(2)
         .says("there are no files in");
+}
+
+/// A full load in document mode, with an `_id` column.
+fn with_ids(collection: &str, ids: Value, documents: &[&str]) -> Value {
+    let columns = json!([["_id", "string", ids], ["_doc", "string", documents]]);
+    json!({ "path": format!("{collection}/LOAD00000001.parquet"), "columns": columns })
+}
+
+#[test]
+fn an_id_column_hides_nothing_that_the_json_carries() {
+    let Some(case) = Case::named("id_columns") else { return };
+    case.source
+        .insert("typed", [rawdoc! { "_id": 1 }, rawdoc! { "_id": "2" }, rawdoc! { "_id": 3 }]);
+    case.source.insert("text", [rawdoc! { "_id": "1" }]);
+    case.source.insert("twins", [rawdoc! { "_id": 1, "n": 5 }]);
+    case.write([
+        with_ids(
+            "typed",
+            json!(["1", "2", null]),
+            &[r#"{"_id":"1"}"#, r#"{"_id":"2"}"#, r#"{"_id":3}"#],
+        ),
+        with_ids("text", json!(["1"]), &["{}"]),
+        json!({ "path": "text/._LOAD00000001.parquet", "text": "from a desktop" }),
+        with_ids("twins", json!(["1", "1"]), &[r#"{"_id":1}"#, r#"{"_id":"1"}"#]),
+        changes("twins/20260101-000000000.parquet", &[("U", 1, 5)]),
+    ]);
+    assert_eq!(fields(&case.verify(&["--include=*.typed"])), ["_id type", "_id column extra"]);
+    case.verify(&["--include=*.text"]).is_same();
+    case.verify(&["--include=*.twins"]).exits(3).says("the same as text");
 }

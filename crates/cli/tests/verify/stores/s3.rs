@@ -117,6 +117,7 @@ fn files_that_arrive_or_are_replaced_during_a_run_are_noticed() {
     let Some(source) = exported("moving") else { return };
     let arriving = changes("c/20260101-000000000.parquet", &[("D", 1, 0)]);
     for (file, code, said) in [
+        (load("stray/LOAD00000001.parquet", 0..1), 3, "another collection's files arrived"),
         (arriving, 3, "written to during the run"),
         (load("c/LOAD00000001.parquet", 0..9), 2, "replaced"),
     ] {
@@ -128,5 +129,8 @@ fn files_that_arrive_or_are_replaced_during_a_run_are_noticed() {
             None
         });
         verify(&gateway.address, &source).exits(code).says(said);
+        if said.starts_with("another") {
+            source.insert("stray", numbered(1));
+        }
     }
 }

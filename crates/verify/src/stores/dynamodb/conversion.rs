@@ -5,7 +5,7 @@
 //! table's first items had sets. Where that guess is wrong for an item, the two differ until
 //! they are reconciled, with the item's own sets for a guide.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use anyhow::{Context, Result};
 use bsonhash::{Element, elements};
@@ -35,6 +35,8 @@ struct Guide {
     /// Whether it is one item's, and not a guess for all. Paths then hold the places in lists.
     is_exact: bool,
     paths: HashMap<Vec<u8>, Held>,
+    /// If rounding is accepted, one item's numbers by path, which a better copy keeps unrounded.
+    numbers: HashSet<(Vec<u8>, Value)>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -98,6 +100,17 @@ impl Conversion {
             let typed = unwrap(field.into()).context("an attribute has no type")?;
             if matches!(typed.name, b"L" | b"M") {
                 self.learn(typed.into(), &here, guide)?;
+            }
+            if self.rounds && guide.is_exact {
+                let numbers = match typed.name {
+                    b"N" => vec![typed],
+                    b"NS" => elements(typed.value)?.collect::<Result<_, _>>()?,
+                    _ => Vec::new(),
+                };
+                for digits in numbers {
+                    let exact = write::value(|out| number::parse(text(digits.into())?, out))?;
+                    guide.numbers.insert((here.clone(), exact));
+                }
             }
             match typed.name {
                 _ if is_empty(typed) && guide.is_exact => {
@@ -189,6 +202,7 @@ impl Form for Conversion {
     /// The target may have no index on the key, and a rounded key names no item.
     fn stored_keys(&self, side: Side, key: &Value) -> Option<Vec<Value>> {
         let is_exact = |part: Element| match part.kind {
+            number::LONG if self.convert != Convert::MChange => true,
             number::LONG => Value::from(part).number().is_some_and(|it| it.abs() < EXACT_INTEGERS),
             number::DOUBLE | number::DECIMAL | OBJECT => false,
             _ => true,
@@ -321,15 +335,21 @@ impl Writer<'_> {
         }
     }
 
+    /// A document's number is rounded only if it is exactly its item's.
     fn number(
         &self,
         out: &mut Vec<u8>,
         exact: impl FnOnce(&mut Vec<u8>) -> Result<u8>,
     ) -> Result<u8> {
-        if !self.conversion.rounds {
+        let is_item = self.side == Side::Source;
+        if !self.conversion.rounds || (!is_item && self.guide.numbers.is_empty()) {
             return exact(out);
         }
-        self.conversion.round(write::value(exact)?.borrowed(), out)
+        let exact = write::value(exact)?;
+        if is_item || self.guide.numbers.contains(&(self.path.clone(), exact.clone())) {
+            return self.conversion.round(exact.borrowed(), out);
+        }
+        Ok(write::copy(exact.borrowed(), out))
     }
 }
 

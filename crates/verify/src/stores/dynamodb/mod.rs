@@ -5,7 +5,7 @@ mod item;
 mod request;
 mod scan;
 
-use std::num::{NonZeroU32, NonZeroU64};
+use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
@@ -17,6 +17,7 @@ use self::item::KeySchema;
 use self::scan::Items;
 use super::gather::Readers;
 use super::{Connected, DYNAMODB_SCHEME, DynamoDbSettings, aws};
+use crate::compare::Throttle;
 use crate::endpoint::{Content, Facts, Listing, Reading, Table};
 use crate::form::Shaped;
 use crate::{Endpoint, MongoSettings, Namespace, Settings, Side, Sides};
@@ -51,7 +52,8 @@ struct Tables {
     /// The target's, since tables are in none.
     database: String,
     settings: DynamoDbSettings,
-    rate_limit: Option<NonZeroU64>,
+    /// Paces every item that is read or counted, in any table, even if it is not compared.
+    throttle: Throttle,
     readers: Readers,
 }
 
@@ -85,7 +87,7 @@ impl Tables {
                 page_size: dynamodb.page_size.into_iter().chain(paced).min(),
                 ..dynamodb.clone()
             },
-            rate_limit: settings.rate_limit,
+            throttle: Throttle::new(settings.rate_limit),
             readers: Readers::new(settings.workers.get()),
         })
     }

@@ -3,7 +3,6 @@
 use std::hash::{BuildHasher, RandomState};
 use std::ops::ControlFlow;
 use std::thread;
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use aws_sdk_dynamodb::operation::scan::ScanOutput;
@@ -85,6 +84,7 @@ impl Items<'_> {
         sink: &mut DocumentSink,
     ) -> Result<()> {
         self.tables.readers.gather(jobs, read, |page| {
+            self.tables.throttle.pay(page.len() as u64);
             for (key, item) in &page {
                 if sink(key.borrowed(), item)?.is_break() {
                     return Ok(ControlFlow::Break(()));
@@ -123,15 +123,14 @@ impl Items<'_> {
 impl Stored for Items<'_> {
     /// Counting uses as much read capacity as reading, so the rate limit holds for it too.
     fn count(&self) -> Result<u64> {
-        let (mut total, started) = (0, Instant::now());
+        let mut total = 0;
         let count = |segment: &ScanFluentBuilder, deliver: &mut Deliver<u32>| {
             let counting = segment.clone().select(Select::Count);
             Self::pages(&counting, |page| Ok(deliver(page.count.unsigned_abs())))
         };
         self.tables.readers.gather(&self.segments(), count, |count| {
             total += u64::from(count);
-            let due = self.tables.rate_limit.map_or(0.0, |it| total as f64 / it.get() as f64);
-            thread::sleep(Duration::from_secs_f64(due).saturating_sub(started.elapsed()));
+            self.tables.throttle.pay(count.into());
             Ok(ControlFlow::Continue(()))
         })?;
         Ok(total)

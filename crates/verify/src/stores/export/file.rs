@@ -44,6 +44,8 @@ pub struct Row<'a> {
     /// In milliseconds, if the file has that column.
     pub committed: Option<i64>,
     pub key: Value,
+    /// In document mode, whether its JSON has the `_id`.
+    pub has_own_id: bool,
     pub shaped: &'a [u8],
 }
 
@@ -219,9 +221,10 @@ impl<'a> GroupReader<'a> {
             (_, true) => bail!("its operation is not I, U or D"),
             (_, false) => bail!("its operation is not I, in a full load"),
         };
-        let key = match (self.mode, data) {
-            (Mode::Documents { .. }, Data::Documents { document, id }) => {
-                self.mode.write_json(cell(Some(*document))?, cell(*id)?, out)?
+        let (key, has_own_id) = match (self.mode, data) {
+            (Mode::Documents(_), Data::Documents { document, id }) => {
+                let id = id.map(|it| cell(Some(it))).transpose()?;
+                self.mode.write_json(cell(Some(*document))?, id, out)?
             }
             (Mode::Table(flat), Data::Table(_)) => {
                 write::object(out, |out| {
@@ -229,13 +232,13 @@ impl<'a> GroupReader<'a> {
                         cell(Some(column))?.map_or(Ok(()), |it| flat.write_cell(rank, it, out))
                     })
                 })?;
-                self.mode.key(out)?
+                (self.mode.key(out)?, false)
             }
             _ => bail!("unknown layout: it is in document mode, and other files in table mode"),
         };
         let commit_time = commit_time.filter(|_| is_change);
         let committed = commit_time.map(|it| milliseconds(cell(Some(it))?)).transpose()?;
-        Ok(Row { number, is_deletion, committed, key, shaped: out })
+        Ok(Row { number, is_deletion, committed, key, has_own_id, shaped: out })
     }
 }
 

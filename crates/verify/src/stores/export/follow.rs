@@ -18,7 +18,7 @@ use super::layout::Place;
 use super::ledger::Ledger;
 use super::{Export, within};
 use crate::compare::retry;
-use crate::feed::{Effect, Feed, Position};
+use crate::feed::{Effect, Feed, Position, Time};
 use crate::namespace::Scope;
 use crate::report::{CollectionReport, Difference, Kind, Report, Verdict};
 use crate::stores::Following;
@@ -38,10 +38,12 @@ pub fn follow(
 ) -> Result<Report> {
     let feed = source.feed().context("--follow needs a change stream, and a standalone has none");
     let feed = feed.context(Side::Source)?;
+    let started = retry(|| feed.now()).context(Side::Source)?;
     let mut follower = Follower {
         source,
         feed,
-        position: Position::at(retry(|| feed.now()).context(Side::Source)?),
+        started,
+        position: Position::at(started),
         scope: Scope::new(&settings.selection, Sides { source: source.database(), target: None })?,
         settings,
         observer,
@@ -84,6 +86,8 @@ fn problems(report: &Report) -> Result<()> {
 struct Follower<'a> {
     source: &'a dyn Endpoint,
     feed: &'a dyn Feed,
+    /// The time of the last write before the run. The feed repeats it, but its row may have come.
+    started: Time,
     position: Position,
     scope: Scope,
     settings: &'a Settings,
@@ -137,7 +141,7 @@ impl Follower<'_> {
         while !is_done {
             retry(|| {
                 self.feed.watch(database, &self.position.clone(), &mut |batch| {
-                    for change in batch.changes {
+                    for change in batch.changes.into_iter().filter(|it| it.time > self.started) {
                         match change.effect {
                             _ if self
                                 .scope

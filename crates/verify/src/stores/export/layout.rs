@@ -23,7 +23,7 @@ pub enum Place {
 /// Whether an object holds no data: a folder's marker, or what a tool or a desktop leaves behind.
 pub fn is_clutter(object: &ObjectMeta) -> bool {
     let name = object.location.filename().unwrap_or_default();
-    !name.ends_with(PARQUET_SUFFIX) && (object.size == 0 || name.starts_with('.'))
+    name.starts_with('.') || (object.size == 0 && !name.ends_with(PARQUET_SUFFIX))
 }
 
 /// Whether a folder beside the databases is one of DMS's own.

@@ -6,7 +6,7 @@ use std::time::Instant;
 use anyhow::Result;
 
 use crate::form::Form;
-use crate::report::{Difference, Key, Kind};
+use crate::report::{Change, Difference, Key, Kind};
 use crate::{Namespace, Side, Value, raw};
 
 /// A document's key, or else a property of a collection.
@@ -20,11 +20,35 @@ pub struct Ledger {
 }
 
 struct Open {
-    /// When the export last had news of it, or else when the source first had.
+    /// When the export last had news of it, or else when the source first had. News that leaves a
+    /// flaw as it was does not count.
     since: Instant,
+    flaws: Vec<Flaw>,
     /// What the last comparison found. Nothing if no row has come to compare.
     found: Option<Box<Kind>>,
     has_failed: bool,
+}
+
+/// A field that every row since some time has lacked, had too many, or had in another type.
+///
+/// A value is no flaw, since that of a busy document is behind in every row.
+struct Flaw {
+    path: String,
+    change: Change,
+    since: Instant,
+}
+
+fn flaws(kind: &Kind, before: &[Flaw], now: Instant) -> Vec<Flaw> {
+    let Kind::Changed { fields, .. } = kind else { return Vec::new() };
+    let fields = fields.iter();
+    fields
+        .filter(|it| matches!(it.change, Change::Missing | Change::Extra | Change::Type))
+        .map(|field| {
+            let known = before.iter().find(|it| it.path == field.path && it.change == field.change);
+            let since = known.map_or(now, |it| it.since);
+            Flaw { path: field.path.clone(), change: field.change, since }
+        })
+        .collect()
 }
 
 fn subject(kind: &Kind) -> Subject {
@@ -46,7 +70,8 @@ impl Ledger {
 
     /// A document changed on the source, so a row should come for it.
     pub fn expect(&mut self, collection: Namespace, id: Value) {
-        let expected = Open { since: Instant::now(), found: None, has_failed: false };
+        let expected =
+            Open { since: Instant::now(), flaws: Vec::new(), found: None, has_failed: false };
         let open = self.collections.entry(collection).or_default();
         open.entry((Some(id), String::new())).or_insert(expected);
     }
@@ -83,11 +108,11 @@ impl Ledger {
         for kind in found {
             let subject = subject(&kind);
             covered.remove(&subject);
-            let has_failed = open.get(&subject).is_some_and(|it| it.has_failed);
-            open.insert(
-                subject,
-                Open { since: Instant::now(), found: Some(kind.into()), has_failed },
-            );
+            let (before, now) = (open.get(&subject), Instant::now());
+            let has_failed = before.is_some_and(|it| it.has_failed);
+            let flaws = flaws(&kind, before.map_or(&[], |it| &it.flaws), now);
+            let since = flaws.iter().map(|it| it.since).fold(now, Instant::min);
+            open.insert(subject, Open { since, flaws, found: Some(kind.into()), has_failed });
         }
         let in_step = covered.iter().filter_map(|it| open.remove(it));
         self.repaired += in_step.filter(|it| it.has_failed).count() as u64;

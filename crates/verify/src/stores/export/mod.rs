@@ -39,6 +39,8 @@ const LONGEST_BATCH_MILLISECONDS: i64 = 24 * 3600 * 1000;
 
 const ROOM_MEGABYTES: u32 = 128;
 
+const NEW_FOLDER: &str = "target: another collection's files arrived during the run";
+
 const EXPECTED: &str = "DMS writes DATABASE/COLLECTION/LOAD00000001.parquet, and change files like \
     20260131-235959999.parquet beside those or in date folders";
 
@@ -62,6 +64,15 @@ pub fn connect<'a>(
             report.remarks.problems.insert(nothing);
             report.verdict = Verdict::Unchecked;
         }
+        if report.verdict == Verdict::Same {
+            match export.has_new_folder(&*source, settings) {
+                Ok(false) => {}
+                Ok(true) => drop(report.remarks.caveats.insert(NEW_FOLDER.into())),
+                Err(error) => drop(report.remarks.problems.insert(format!("{error:#}"))),
+            }
+            report.remarks.caveats.append(&mut export.doubts.lock());
+            report.verdict = report.remarks.best_verdict();
+        }
         Ok(report)
     }))
 }
@@ -78,6 +89,8 @@ struct Export {
     room: Semaphore,
     /// The forms of the collections that were opened.
     forms: Mutex<Vec<(Namespace, Arc<dyn Form>)>>,
+    /// Why the files can agree with the source, and still not prove that they are the same.
+    doubts: Mutex<BTreeSet<String>>,
 }
 
 /// A collection's objects.
@@ -105,6 +118,7 @@ impl Export {
             readers: Readers::new(settings.workers.get()),
             room: Semaphore::new(ROOM_MEGABYTES as usize),
             forms: Mutex::default(),
+            doubts: Mutex::default(),
         };
         export.find_objects(&scope).context(Side::Target)?;
         // DMS makes no folder for an empty collection or a view.
@@ -230,6 +244,16 @@ impl Export {
     fn has_changed(&self, folder: &Folder) -> Result<bool> {
         let now = self.bucket.list(&folder.path)?;
         Ok(!now.iter().filter(|it| !layout::is_clutter(it)).eq(&folder.objects))
+    }
+
+    fn has_new_folder(&self, source: &dyn Endpoint, settings: &Settings) -> Result<bool> {
+        let scope =
+            Scope::new(&settings.selection, Sides { source: source.database(), target: None })?;
+        let now = Self::list(source, self.bucket.clone(), &self.settings, settings)?;
+        let mut new = now.folders.keys().filter(|it| !self.folders.contains_key(it));
+        Ok(new.any(|it| {
+            !now.folders[it].objects.is_empty() && scope.source_name(Side::Target, it).is_some()
+        }))
     }
 
     fn compared_a_change(&self) -> bool {

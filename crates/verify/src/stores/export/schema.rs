@@ -52,11 +52,17 @@ impl Columns {
         }
         let find = |names: &[&str]| rest.iter().find(|it| names.contains(&&*it.1)).map(|it| it.0);
         let (document, id) = (find(&[DOCUMENT_COLUMN]), find(&ID_COLUMNS));
-        // Beside those two there is room for a commit time that was not named.
-        let most = 1 + usize::from(id.is_some()) + usize::from(time.is_none());
+        let others = Vec::from_iter(rest.iter().filter(|it| ![document, id].contains(&Some(it.0))));
+        let has_id = rest.iter().any(|it| flat::is_id(&it.1));
         let data = match document {
-            Some(document) if rest.len() <= most => Data::Documents { document, id },
-            _ if rest.iter().any(|it| flat::is_id(&it.1)) => Data::Table(rest),
+            Some(document) if others.is_empty() => Data::Documents { document, id },
+            // With more columns it is a table, whose documents have a field called `_doc`.
+            Some(_) if others.len() == 1 || !has_id => bail!(
+                "unknown layout: it has a column {} beside _doc; if that is the commit time, name \
+                 it with --commit-time-column",
+                others[0].1
+            ),
+            _ if has_id => Data::Table(rest),
             _ => bail!("unknown layout: it has neither a _doc column nor one for _id"),
         };
         Ok(Self { operation, commit_time, data })
@@ -65,11 +71,19 @@ impl Columns {
 
 /// How a collection was exported.
 pub enum Mode {
-    /// As JSON, with or without a column for the `_id`.
-    Documents {
-        has_id_column: bool,
-    },
+    /// As JSON.
+    Documents(IdPlace),
     Table(Flat),
+}
+
+/// Where document mode has the `_id`s.
+#[derive(Clone, Copy, PartialEq)]
+pub enum IdPlace {
+    Json,
+    /// Only as text, so their types cannot be compared.
+    Column,
+    /// Rows are matched by the text, which is all that a deletion has, and compared with the type.
+    Both,
 }
 
 impl Mode {
@@ -92,7 +106,11 @@ impl Mode {
             }
         }
         if columns.is_empty() {
-            return Ok(Self::Documents { has_id_column });
+            return Ok(Self::Documents(if has_id_column {
+                IdPlace::Column
+            } else {
+                IdPlace::Json
+            }));
         }
         Flat::new(columns, rules).map(Self::Table)
     }
@@ -102,9 +120,9 @@ impl Mode {
         let start = out.len();
         let id = || anyhow::Ok(raw::field(document, "_id")?.unwrap_or(Value::NULL).owned());
         match self {
-            Self::Documents { has_id_column } => {
+            Self::Documents(ids) => {
                 json::from_bson(Value { kind: OBJECT, bytes: document }, out)?;
-                settle_id(*has_id_column, None, start, out)?.map_or_else(id, Ok)
+                settle_id(*ids, None, start, out)?.map_or_else(id, Ok)
             }
             Self::Table(flat) => {
                 flat.write_document(document, out)?;
@@ -113,30 +131,38 @@ impl Mode {
         }
     }
 
-    /// Appends a row of document mode in the form, and gives its key. A deletion can lack `json`.
+    /// Appends a row of document mode in the form. Gives its key, and whether `json` has an `_id`.
+    ///
+    /// A deletion can lack `json`. `id` is the cell of the `_id` column, if the file has that.
     pub fn write_json(
         &self,
         json: Option<Cell>,
-        id: Option<Cell>,
+        id: Option<Option<Cell>>,
         out: &mut Vec<u8>,
-    ) -> Result<Value> {
+    ) -> Result<(Value, bool)> {
         let start = out.len();
         let text = json.map(|it| it.text().context("its _doc is not text")).transpose()?;
         let text = text.filter(|it| !it.is_empty()).unwrap_or(b"{}");
         let kind = json::from_text(text, out).context("its _doc")?;
         ensure!(kind == OBJECT, "its _doc is not a JSON object");
+        let has_own_id = raw::field(&out[start..], "_id")?.is_some();
+        ensure!(has_own_id || id.flatten().is_some(), "it has no _id");
         let id = id.map(|cell| {
+            let Some(cell) = cell else { return Ok(Value::NULL.owned()) };
             let cell = cell.text().map_or(cell, Cell::Text);
             key::through_text(write::value(|out| flat::write_value(cell, out))?.borrowed())
         });
-        let has_id_column = matches!(self, Self::Documents { has_id_column: true });
-        settle_id(has_id_column, id.transpose()?, start, out)?.context("it has no _id")
+        let ids = if let Self::Documents(ids) = self { *ids } else { IdPlace::Json };
+        Ok((settle_id(ids, id.transpose()?, start, out)?.context("it has no _id")?, has_own_id))
     }
 
     /// The key of what is in the form already.
     pub fn key(&self, shaped: &[u8]) -> Result<Value> {
         let key = match self {
-            Self::Documents { .. } => raw::field(shaped, "_id")?.map(|it| it.owned()),
+            Self::Documents(IdPlace::Both) => {
+                raw::field(shaped, "_id")?.map(key::through_text).transpose()?
+            }
+            Self::Documents(_) => raw::field(shaped, "_id")?.map(|it| it.owned()),
             Self::Table(flat) => flat.key(shaped)?,
         };
         key.context("it has no _id")
@@ -144,15 +170,15 @@ impl Mode {
 }
 
 /// Gives the key of the document from `start` on. Where an export has an `_id` column, its JSON may
-/// or may not repeat that. So the document is made to begin with the `_id` that text can carry.
+/// or may not repeat that. So the document is made to begin with the `_id` that the files carry.
 fn settle_id(
-    has_id_column: bool,
+    ids: IdPlace,
     column: Option<Value>,
     start: usize,
     out: &mut Vec<u8>,
 ) -> Result<Option<Value>> {
     let own = raw::field(&out[start..], "_id")?;
-    if !has_id_column {
+    if ids == IdPlace::Json {
         return Ok(own.map(|it| it.owned()));
     }
     let carried = own.map(key::through_text).transpose()?;
@@ -161,16 +187,19 @@ fn settle_id(
         matches!(it.kind, write::OBJECT_ID | write::STRING)
             || it.number().is_some_and(|it| it.fract() == 0.0)
     };
-    let rival = column
-        .as_ref()
-        .filter(|it| carried.as_ref().filter(is_spelled).is_some_and(|own| own != *it));
+    let rival = column.as_ref().filter(|cell| {
+        let own = carried.as_ref().filter(|it| cell.kind == write::NULL || is_spelled(it));
+        own.is_some_and(|own| own != *cell)
+    });
     let Some(key) = carried.clone().or_else(|| column.clone()) else { return Ok(None) };
-    let is_settled = own == Some(key.borrowed()) && out[start + 5..].starts_with(b"_id\0");
+    let id = own.filter(|_| ids == IdPlace::Both).unwrap_or(key.borrowed());
+    let is_settled = own == Some(id) && out[start + 5..].starts_with(b"_id\0");
     if !is_settled || rival.is_some() {
+        let id = id.owned();
         let document = out.split_off(start);
         let mut fields = elements(&document)?.collect::<Result<Vec<_>, _>>()?;
         fields.iter().position(|it| it.name == b"_id").map(|it| fields.remove(it));
-        let ids = [(&b"_id"[..], Some(&key)), (b"_id column", rival)];
+        let ids = [(&b"_id"[..], Some(&id)), (b"_id column", rival)];
         let ids = ids.into_iter().filter_map(|(name, id)| Some((name, id?.borrowed())));
         out.extend(raw::object(ids.chain(fields.into_iter().map(|it| (it.name, it.into())))).bytes);
     }

@@ -11,7 +11,7 @@ use bsonhash::fnv1a_64;
 
 use super::file::{File, Row};
 use super::layout::Place;
-use super::schema::Mode;
+use super::schema::{IdPlace, Mode};
 use super::{Export, Folder, key};
 use crate::endpoint::{Digest, DocumentSink, Entry, EntrySink, Facts, Part, Reading, Table};
 use crate::form::Form;
@@ -52,6 +52,22 @@ pub struct Exported {
     changed: Option<Spool>,
 }
 
+/// Whether the first document of an export has its `_id` in its JSON.
+fn repeats_id(export: &Export, files: &[File], mode: &Mode) -> Result<bool> {
+    let mut first = None;
+    for file in files {
+        let _room = export.room_for(file)?;
+        file.read(&export.bucket, mode, 0..file.groups.len(), None, &mut |row| {
+            first = (!row.is_deletion).then_some(row.has_own_id);
+            Ok(if row.is_deletion { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+        })?;
+        if first.is_some() {
+            break;
+        }
+    }
+    Ok(first == Some(true))
+}
+
 impl<'a> Files<'a> {
     pub fn open(export: &'a Export, folder: &'a Folder, reading: &Reading) -> Result<Self> {
         ensure!(reading.filter.is_none(), "Parquet files cannot apply a MongoDB query");
@@ -72,7 +88,11 @@ impl<'a> Files<'a> {
         let rows = files.iter_mut().fold(0, |first, file| file.number_from(first));
         let bytes = files.iter().map(|it| it.object.size).sum();
         let schemas = files.chunk_by(|a, b| a.columns == b.columns).map(|it| &it[0].columns.data);
-        let form = Exported { mode: Mode::of(schemas, &reading.rules)?, changed: None };
+        let mut mode = Mode::of(schemas, &reading.rules)?;
+        if matches!(mode, Mode::Documents(IdPlace::Column)) && repeats_id(export, &files, &mode)? {
+            mode = Mode::Documents(IdPlace::Both);
+        }
+        let form = Exported { mode, changed: None };
         let read_once = !export.is_whole();
         let mut table = Self {
             export,
@@ -175,14 +195,24 @@ impl<'a> Files<'a> {
             if may_have_changed { sort(entry) } else { sink(entry) }
         })?;
         let mut sorted = sorter.finish()?;
+        let keys_are_text =
+            matches!(self.form.mode, Mode::Documents(IdPlace::Column | IdPlace::Both));
         while let Some(first) = sorted.peek() {
             let mut last = Entry { hash: first.locator, locator: !first.hash, ..first.owned() };
             sorted.advance()?;
+            let mut loaded = None;
             while let Some(earlier) = sorted
                 .peek()
                 .filter(|it| last.locator & CHANGE != 0 && it.key == last.key.borrowed())
             {
                 last.locator |= !earlier.hash & SELECTED;
+                let (is_load, hash) = (!earlier.hash & CHANGE == 0, earlier.locator);
+                if keys_are_text && is_load && loaded.replace(hash).is_some_and(|it| it != hash) {
+                    self.export.doubts.lock().insert(format!(
+                        "{}: a change replaced several rows whose _ids are the same as text",
+                        self.export.bucket.name_of(&self.folder.path)
+                    ));
+                }
                 sorted.advance()?;
             }
             sink(last.borrowed())?;
