@@ -133,6 +133,7 @@ fn table_mode(rows: &[u64]) -> Vec<Value> {
         column("n", "int64", rows()),
         column("name", "string", rows().map(|it| format!("user-{it}"))),
         column("at", "timestamp[us]", rows().map(|it| it * 1_000_000)),
+        column("rank", "double", rows().map(|it| it as f64 / 8.0)),
         column("on", "bool", rows().map(|it| it.is_multiple_of(3))),
         column("array_items", "string", rows().map(|it| relaxed(it)["items"].to_string())),
     ]
