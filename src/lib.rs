@@ -24,6 +24,7 @@ mod error;
 pub mod fnv;
 pub mod operator;
 mod options;
+mod ranks;
 mod unordered;
 mod walk;
 

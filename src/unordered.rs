@@ -5,22 +5,27 @@
 //! with its own name, which ties every value to its parent. Where order must still count, an
 //! element's hash is first multiplied by a weight drawn from its rank: its index in an array, or
 //! the number of earlier fields of the same name in an object. docs/hash.md is the definition.
+//!
+//! The time is linear in the size of the document. Short hashes of names (tags) show that most
+//! objects repeat no name. Any other object is ranked as a whole, at most twice.
 
 use arrayvec::ArrayVec;
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::Error;
 use crate::digest::mix;
 use crate::element::{Fields, Span, kind, outermost, slice};
+use crate::ranks::{MAX_RANKED_FIELDS, Ranker};
 use crate::walk::{Visitor, walk};
+use crate::{Error, MAX_SIZE};
 
-/// Fields that share a name keep their order in objects up to this wide. Finding repeats among any
-/// number of names would take either memory or more than linear time.
-const MAX_RANKED_FIELDS: u32 = 256;
+/// The most ranks that can be saved at once. An object keeps its ranks only while the walk is in a
+/// child of at most half its size, and a size can be halved only so many times.
+const MAX_SAVED_RANKS: usize = MAX_SIZE.ilog2() as usize * MAX_RANKED_FIELDS;
 
 pub(crate) fn fold(document: &[u8]) -> Result<u128, Error> {
     let level = Level::new(outermost(document)?, false, 0);
-    let mut folder = Folder { document, level, name_tags: ArrayVec::new() };
+    let (name_tags, saved_ranks) = (&mut ArrayVec::new(), &mut ArrayVec::new());
+    let mut folder = Folder { document, level, name_tags, saved_ranks, ranker: &mut None };
     walk(document, &mut folder)?;
     Ok(folder.level.sum)
 }
@@ -30,7 +35,11 @@ struct Folder<'a> {
     /// The innermost open document.
     level: Level,
     /// A short hash of each name seen in the open objects, to rule out repeats cheaply.
-    name_tags: ArrayVec<u32, { 4 * MAX_RANKED_FIELDS as usize }>,
+    name_tags: &'a mut ArrayVec<u32, { 4 * MAX_RANKED_FIELDS }>,
+    /// The ranks of the fields still to come in the open objects, with the next field's on top.
+    saved_ranks: &'a mut ArrayVec<u8, MAX_SAVED_RANKS>,
+    /// Made on first use, since most documents never need it.
+    ranker: &'a mut Option<Ranker>,
 }
 
 // Packed, because the walk reserves stack for `MAX_DEPTH` of these.
@@ -42,13 +51,33 @@ struct Level {
     end: u32,
     fields_seen: u32,
     first_tag: u16,
-    is_array: bool,
+    ranking: Ranking,
+}
+
+/// Where the rank of a document's next field comes from.
+#[derive(Clone, Copy)]
+enum Ranking {
+    /// An array: the rank is the position.
+    ByPosition,
+    /// An object with no repeated name so far: the rank is 0 if the name's tag is new.
+    ByTags,
+    /// The top `remaining` entries of `saved_ranks` are this object's.
+    Saved { remaining: u8 },
+    /// The saved ranks were dropped to make room, and must be computed again.
+    Dropped,
+    /// An object too wide to rank: every rank is 0.
+    TooWide,
 }
 
 impl Level {
     fn new(fields: Fields, is_array: bool, first_tag: usize) -> Self {
         let (first_field, end) = (fields.next as u32, fields.end as u32);
-        Self { sum: 0, first_field, end, fields_seen: 0, first_tag: first_tag as u16, is_array }
+        let ranking = if is_array { Ranking::ByPosition } else { Ranking::ByTags };
+        Self { sum: 0, first_field, end, fields_seen: 0, first_tag: first_tag as u16, ranking }
+    }
+
+    fn size(&self) -> u32 {
+        self.end - self.first_field
     }
 
     #[inline(always)]
@@ -78,6 +107,14 @@ impl Visitor for Folder<'_> {
     fn enter(&mut self, element: Span, nested: Fields) -> Parent {
         let rank = self.rank(element);
         let inner = Level::new(nested, element.kind == kind::ARRAY, self.name_tags.len());
+        // Deep nesting leaves no room for every open object's ranks. Only one child can be over
+        // half of its parent, so dropping them here costs each object at most one more ranking.
+        if let Ranking::Saved { remaining } = self.level.ranking
+            && inner.size() > self.level.size() / 2
+        {
+            self.saved_ranks.truncate(self.saved_ranks.len().saturating_sub(remaining.into()));
+            self.level.ranking = Ranking::Dropped;
+        }
         let level = core::mem::replace(&mut self.level, inner);
         Parent { level, start: element.start as u32, rank }
     }
@@ -97,12 +134,17 @@ impl Folder<'_> {
     fn rank(&mut self, element: Span) -> u32 {
         let index = self.level.fields_seen;
         self.level.fields_seen += 1;
-        if self.level.is_array {
-            index
-        } else if index < MAX_RANKED_FIELDS && self.may_repeat(element.name(self.document)) {
-            self.count_namesakes(element.start, element.name(self.document))
-        } else {
-            0
+        let ranking = self.level.ranking;
+        match ranking {
+            Ranking::ByPosition => index,
+            Ranking::ByTags if index >= MAX_RANKED_FIELDS as u32 => 0,
+            Ranking::ByTags if !self.may_repeat(element.name(self.document)) => 0,
+            Ranking::ByTags | Ranking::Dropped => self.rank_object(index),
+            Ranking::Saved { remaining } => {
+                self.level.ranking = Ranking::Saved { remaining: remaining.saturating_sub(1) };
+                self.saved_ranks.pop().unwrap_or_default().into()
+            }
+            Ranking::TooWide => 0,
         }
     }
 
@@ -114,19 +156,22 @@ impl Folder<'_> {
         siblings.contains(&tag) | self.name_tags.try_push(tag).is_err()
     }
 
-    /// How many fields before `offset` are called `name`, or 0 in an object too wide to rank.
+    /// Ranks the open object. Returns the rank of field number `index`, and saves the later ones.
     #[cold]
-    fn count_namesakes(&self, offset: usize, name: &[u8]) -> u32 {
+    #[inline(never)]
+    fn rank_object(&mut self, index: u32) -> u32 {
         let Level { first_field, end, .. } = self.level;
-        let mut siblings = Fields { next: first_field as usize, end: end as usize };
-        let mut namesakes = 0;
-        for _ in 0..=MAX_RANKED_FIELDS {
-            // The walk will report a malformed sibling when it gets there.
-            let Ok(Some(sibling)) = siblings.read(self.document) else {
-                return namesakes;
-            };
-            namesakes += u32::from(sibling.start < offset && sibling.name(self.document) == name);
+        let fields = Fields { next: first_field as usize, end: end as usize };
+        let ranks = self.ranker.get_or_insert_with(Ranker::new).rank(self.document, fields);
+        let Some([rank, later @ ..]) = ranks.and_then(|ranks| ranks.get(index as usize..)) else {
+            self.level.ranking = Ranking::TooWide;
+            return 0;
+        };
+        for &rank in later.iter().rev() {
+            // `MAX_SAVED_RANKS` leaves room for them all.
+            let _ = self.saved_ranks.try_push(rank);
         }
-        0
+        self.level.ranking = Ranking::Saved { remaining: later.len() as u8 };
+        (*rank).into()
     }
 }

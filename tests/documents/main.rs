@@ -6,4 +6,5 @@ mod digests;
 mod field_order;
 mod operator;
 mod oracle;
+mod repeated_names;
 mod structure;

@@ -7,6 +7,7 @@
 //! ```
 
 pub mod generated;
+pub mod worst_cases;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};

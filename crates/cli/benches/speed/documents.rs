@@ -12,7 +12,7 @@ use bsonhash_testdata::generated::{Ids, document};
 
 use crate::kernel::fnv_crate;
 use crate::library::Library;
-use crate::score::{Scores, least, size_name};
+use crate::score::{Scores, elapsed, least, size_name};
 
 fn traverse(document: &RawDocument) -> bson::error::Result<()> {
     document.iter().try_for_each(|field| match black_box(field?.1) {
@@ -92,6 +92,27 @@ pub fn run(scores: &mut Scores) -> Result<()> {
         ratio,
         Target::AtMost(4.0),
         &case,
+    );
+    worst_cases(scores)
+}
+
+/// A server cannot interrupt a hash, so no document that it can store may take long.
+fn worst_cases(scores: &mut Scores) -> Result<()> {
+    const ALLOWED_SECONDS: f64 = 0.5;
+    let options = Options { field_order: FieldOrder::Ignore, ..Options::default() };
+    let mut slowest = (0.0, "");
+    for (name, document) in bsonhash_testdata::worst_cases::documents(16 << 20) {
+        let [seconds] = least(3, [&mut || elapsed(|| Ok(hash(black_box(&document), options)?))])?;
+        if seconds > slowest.0 {
+            slowest = (seconds, name);
+        }
+    }
+    let (seconds, name) = slowest;
+    scores.add(
+        format!("Time of `fieldOrder: \"ignore\"` on the worst 16 MiB, over {ALLOWED_SECONDS} s"),
+        seconds / ALLOWED_SECONDS,
+        Target::AtMost(1.0),
+        &format!("{seconds:.2} s; {name}"),
     );
     Ok(())
 }
