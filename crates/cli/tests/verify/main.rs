@@ -5,6 +5,7 @@ mod backups;
 mod collections;
 mod documents;
 mod faults;
+mod files;
 mod keys;
 mod lasting;
 mod limits;

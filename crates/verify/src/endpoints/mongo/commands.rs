@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::Result;
 use bson::raw::cstr;
-use bson::{Document, RawArrayBuf, RawDocumentBuf, Timestamp, doc, rawdoc};
+use bson::{Document, RawArrayBuf, RawDocumentBuf, Timestamp, rawdoc};
 
 use super::connection::Query;
 use super::ranges::Layout;
@@ -106,20 +106,6 @@ impl Collection<'_> {
         let name = self.namespace.collection.as_str();
         let command = rawdoc! { "aggregate": name, "pipeline": pipeline, "cursor": {}, "allowDiskUse": false };
         Ok(self.read(command, piece, on_primary))
-    }
-
-    /// Has the primary step back over its last records, and send none of them.
-    pub fn backwards(&self, records: u64) -> Result<Query<'_>> {
-        // A bucket holds up to 1,000 measurements.
-        let each = if matches!(self.layout, Layout::TimeSeries(_)) { 1000 } else { 1 };
-        let stages = [
-            doc! { "$skip": (records * each) as i64 },
-            doc! { "$limit": 1 },
-            doc! { "$count": "n" },
-        ];
-        let mut query = self.pipeline(None, stages, true)?;
-        query.command.append(cstr!("hint"), rawdoc! { "$natural": -1 });
-        Ok(query)
     }
 
     /// A query for a piece's documents as they are stored.

@@ -141,7 +141,7 @@ impl Connection {
     /// Runs a command on the primary, and takes its outcome for neither an outage nor the end of one.
     pub fn probe(&self, database: &str, command: Document) -> Result<Document> {
         let database = self.primary.database(database);
-        RUNTIME.block_on(database.run_command(command).into_future()).map_err(plain)
+        RUNTIME.block_on(database.run_command(command).into_future()).map_err(classified)
     }
 
     /// Visits each result as it is stored, and gives the time of the data that was read.

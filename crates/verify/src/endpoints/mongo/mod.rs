@@ -1,14 +1,18 @@
 //! A MongoDB deployment as an endpoint.
 
+mod catalog;
 mod commands;
+mod commits;
 mod connection;
 pub mod doctor;
 mod failure;
 mod health;
+mod indexes;
 mod open;
 mod operator;
 mod ranges;
 mod sampling;
+mod size;
 mod stream;
 mod table;
 mod topology;
@@ -59,9 +63,21 @@ pub enum ReadFrom {
 }
 
 const WIRE_VERSION_4_4: i32 = 9;
+const WIRE_VERSION_5_0: i32 = 13;
+const WIRE_VERSION_6_0: i32 = 17;
+
+/// Gives `None` for a request that the server refused, when there is another way to do without it.
+fn unless_refused<T>(outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(error) if error.is::<failure::Refused>() => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
 
 pub struct Deployment {
     connection: Connection,
+    /// The newest protocol that the primary or mongos speaks, which tells its series.
+    wire_version: i32,
     /// Why no collection is hashed in the server.
     hashed_here: OnceLock<String>,
     /// Every sharded collection's key, once it has been read.
@@ -76,7 +92,8 @@ impl Deployment {
         let connection = Connection::open(uri, settings)?;
         let hashed_here = OnceLock::new();
         // Routers are upgraded after their shards, and primaries after their secondaries.
-        let is_4_2 = connection.hello.get_i32("maxWireVersion")? < WIRE_VERSION_4_4;
+        let wire_version = connection.hello.get_i32("maxWireVersion")?;
+        let is_4_2 = wire_version < WIRE_VERSION_4_4;
         if settings.client_hashing {
             hashed_here.get_or_init(|| "that was asked for".into());
         } else if is_4_2 && !settings.accept_renumbered_arrays {
@@ -86,6 +103,7 @@ impl Deployment {
         }
         Ok(Self {
             connection,
+            wire_version,
             hashed_here,
             shard_keys: Mutex::new(None),
             floor: AtomicU64::new(0),

@@ -13,10 +13,11 @@ use super::connection::number;
 use super::failure::{self, Refused};
 use super::operator::{self, Operator, WrongAnswer};
 use super::ranges::Layout;
-use super::writes::Watch;
+use super::writes::WriteCounts;
+use crate::endpoints::definition::BUCKETS_PREFIX;
 use crate::model::endpoint::{
-    Aspect, Digest, DocumentSink, Entry, EntrySink, Facts, Part, Reading, ScanSink, Stamp, Table,
-    Transient,
+    Aspect, Content, Digest, DocumentSink, Entry, EntrySink, Facts, Listing, Part, Reading,
+    ScanSink, Stamp, Table, Transient,
 };
 use crate::model::{Namespace, Value, raw};
 
@@ -24,6 +25,8 @@ const CONTINUE: Result<ControlFlow<()>> = Ok(ControlFlow::Continue(()));
 
 pub struct Collection<'a> {
     pub deployment: &'a Deployment,
+    pub listing: Listing,
+    /// What is read: the listed collection, or its buckets.
     pub namespace: Namespace,
     pub reading: Reading,
     pub layout: Layout,
@@ -32,12 +35,28 @@ pub struct Collection<'a> {
     /// Why this collection is no longer hashed in the server.
     pub hashed_here: OnceLock<String>,
     pub facts: Facts,
-    pub watch: Watch,
+    pub writes_at_opening: WriteCounts,
+    /// The first digest of the whole collection, for a second one to be compared with.
+    pub first_digest: OnceLock<Digest>,
     /// The primaries' time when they were last asked, which a secondary must reach to answer.
     pub not_before: Mutex<Option<Timestamp>>,
 }
 
 impl Collection<'_> {
+    pub fn is_view(&self) -> bool {
+        self.listing.content == Content::Nothing
+    }
+
+    pub fn is_time_series(&self) -> bool {
+        self.listing.content == Content::Measurements
+    }
+
+    /// The collection that holds its data. For a time series, that is the one with the buckets.
+    pub fn stored_name(&self) -> String {
+        let prefix = if self.is_time_series() { BUCKETS_PREFIX } else { "" };
+        format!("{prefix}{}", self.listing.namespace.collection)
+    }
+
     /// Reads with the operator if it can be used. If it fails, that is never taken for an answer:
     /// the next attempt hashes in the client.
     pub fn hashing<T>(&self, read: impl FnOnce(Option<&Operator>) -> Result<T>) -> Result<T> {
@@ -173,7 +192,7 @@ impl Collection<'_> {
         })
     }
 
-    pub fn read_digest(&self, part: &Part, read: &dyn Fn(u64)) -> Result<Digest> {
+    fn read_digest(&self, part: &Part, read: &dyn Fn(u64)) -> Result<Digest> {
         self.hashing(|operator| match (operator, part) {
             (Some(operator), Part::Range(..)) => {
                 self.digest_in_server(operator, part).inspect(|it| read(it.count))
@@ -220,15 +239,14 @@ impl Table for Collection<'_> {
     }
 
     fn digest(&self, part: &Part, read: &dyn Fn(u64)) -> Result<Digest> {
+        let digest = self.read_digest(part, read)?;
         if *part == Part::WHOLE {
-            return self.read_digest(part, read).inspect(|it| self.watch.keep(*it));
+            self.first_digest.get_or_init(|| digest);
         }
-        self.watch_engine(part)?;
-        self.read_digest(part, read)
+        Ok(digest)
     }
 
     fn entries(&self, part: &Part, sink: &mut EntrySink) -> Result<()> {
-        self.watch_engine(part)?;
         self.entries_of(self.pieces(part)?, sink)
     }
 
@@ -248,7 +266,6 @@ impl Table for Collection<'_> {
     }
 
     fn each_document(&self, part: &Part, sink: &mut ScanSink) -> Result<()> {
-        self.watch_engine(part)?;
         self.scan(self.pieces(part)?, sink)
     }
 
@@ -258,7 +275,11 @@ impl Table for Collection<'_> {
     }
 
     fn was_written(&self, read: &dyn Fn(u64)) -> Result<bool> {
-        self.shows_writes(read)
+        if self.write_count()? != self.facts.stamp {
+            return Ok(true);
+        }
+        let Some(first) = self.first_digest.get() else { return Ok(false) };
+        Ok(*first != self.read_digest(&Part::WHOLE, read)?)
     }
 
     fn was_redefined(&self, aspect: Aspect) -> Result<bool> {
@@ -266,14 +287,16 @@ impl Table for Collection<'_> {
         Ok(match aspect {
             // They are part of the listing.
             Aspect::Options => false,
-            Aspect::Indexes => *before != self.indexes(None)?,
+            Aspect::Indexes => *before != self.indexes()?,
             Aspect::ShardKey => {
-                before.values().next() != self.deployment.shard_key(&self.namespace)?.as_ref()
+                before.values().next()
+                    != self.deployment.shard_key(&self.listing.namespace)?.as_ref()
             }
         })
     }
 
+    /// An equal count of writes does not prove that nothing has changed.
     fn stamp(&self) -> Result<Option<Stamp>> {
-        self.marked_stamp()
+        Ok(None)
     }
 }
