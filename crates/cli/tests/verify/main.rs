@@ -14,6 +14,7 @@ mod output;
 mod planted;
 mod replicas;
 mod sharding;
+mod shards;
 mod stores;
 mod support;
 mod versions;

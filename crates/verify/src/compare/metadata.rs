@@ -57,9 +57,10 @@ fn compare_properties(
                 && values[other].is_none()
                 && metadata[*side].shard_key_index.as_ref() == Some(name)
         };
+        let is_uneven = Side::BOTH.into_iter().any(|side| metadata[side].uneven.contains(name));
         if let Some(side) = Side::BOTH.into_iter().find(only_for_sharding) {
             findings.note(format!("only the {side} has {name}, which its shard key needs"));
-        } else if values.source != values.target {
+        } else if is_uneven || values.source != values.target {
             findings.metadata(name.clone(), values);
         }
     }

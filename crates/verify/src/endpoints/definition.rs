@@ -72,17 +72,21 @@ impl Options {
         raw::field(&self.0.get("timeseries")?.bytes, "timeField").ok()??.text()
     }
 
+    /// The options under the names that reports give them.
+    pub fn into_properties(self) -> Properties {
+        self.0.into_iter().map(|(name, value)| (format!("option {name}"), value)).collect()
+    }
+
     pub fn into_metadata(mut self, database: &str, indexes: Result<Properties>) -> Metadata {
         let view_on = self.0.remove("viewOn").and_then(|it| it.text());
-        let options = self.0.into_iter().map(|(name, value)| (format!("option {name}"), value));
         let aspects = [
-            (Aspect::Options, Ok(options.collect())),
+            (Aspect::Options, Ok(self.into_properties())),
             (Aspect::Indexes, indexes.map_err(|error| format!("{error:#}"))),
         ];
         Metadata {
             aspects: aspects.into(),
             view_on: view_on.map(|name| Namespace::new(database, &name)),
-            shard_key_index: None,
+            ..Metadata::default()
         }
     }
 }

@@ -250,7 +250,7 @@ pub struct KeyOrder {
 }
 
 /// A collection's definition, in a form that is equal when the meaning is.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Metadata {
     /// Each aspect that the store has, or why it could not be read.
     pub aspects: BTreeMap<Aspect, Result<Properties, String>>,
@@ -258,6 +258,9 @@ pub struct Metadata {
     pub view_on: Option<Namespace>,
     /// The index that the shard key needs, if an unsharded copy can do without it.
     pub shard_key_index: Option<String>,
+    /// The properties that its shards disagree on. Such a property is a difference whatever the
+    /// other side has, since the two sides' shards need not hold the same documents.
+    pub uneven: BTreeSet<String>,
 }
 
 /// Values by name.

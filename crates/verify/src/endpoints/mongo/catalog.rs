@@ -17,19 +17,42 @@ use crate::endpoints::definition;
 use crate::model::endpoint::Properties;
 use crate::model::{Value, raw};
 
+/// The mark on an index that is being built, or that a shard lacks.
+pub const INCOMPLETE: &str = "incomplete";
+
+/// Indexes by name.
+pub type Indexes = BTreeMap<String, Index>;
+
 /// Each node's catalog entry by the name of its shard, which is empty outside a sharded cluster.
 pub type Catalogs = BTreeMap<String, Catalog>;
 
 /// One node's entry for a collection.
 #[derive(Default)]
 pub struct Catalog {
-    pub indexes: BTreeMap<String, Index>,
+    /// Its options, in an entry as `listCollections` would give it. `$indexStats` does not tell.
+    pub record: Option<Vec<u8>>,
+    pub indexes: Indexes,
 }
 
 /// An index as one node has it.
+#[derive(Clone)]
 pub struct Index {
     pub fields: Properties,
     pub is_building: bool,
+}
+
+impl Index {
+    /// What is compared and reported.
+    pub fn value(&self) -> Value {
+        let mut fields = self.fields.clone();
+        fields.extend(self.is_building.then(|| (INCOMPLETE.into(), Value::of(true))));
+        raw::object(fields)
+    }
+
+    /// Whether it is built apart from its collection.
+    pub fn is_secondary(&self, name: &str) -> bool {
+        name != "_id_" && !self.fields.contains_key("clustered")
+    }
 }
 
 impl Collection<'_> {
@@ -50,6 +73,7 @@ impl Collection<'_> {
         for row in self.stage_rows(&self.stored_name(), "$listCatalog")? {
             let Some(entry) = raw::field(&row, "md")? else { return Ok(None) };
             let catalog = catalogs.entry(text(&row, "shard")?.unwrap_or_default()).or_default();
+            catalog.record = Some(self.as_listed(entry.bytes)?);
             let indexes = raw::field(entry.bytes, "indexes")?.map(|list| elements(list.bytes));
             for index in indexes.transpose()?.into_iter().flatten() {
                 let index = index?.value;
@@ -60,6 +84,24 @@ impl Collection<'_> {
             }
         }
         Ok((!catalogs.is_empty()).then_some(catalogs))
+    }
+
+    /// Takes out of a stored entry's options what a listing does not show: the UUID, and what a
+    /// server sets on every time series' buckets.
+    fn as_listed(&self, entry: &[u8]) -> Result<Vec<u8>> {
+        let unlisted: &[&[u8]] = match self.is_time_series() {
+            true => &[b"uuid", b"validator", b"clusteredIndex"],
+            false => &[b"uuid"],
+        };
+        let stored = raw::field(entry, "options")?.context("a collection has no options")?;
+        let mut options = Vec::new();
+        for option in elements(stored.bytes)? {
+            let option = option?;
+            if !unlisted.contains(&option.name) {
+                options.push((option.name, Value::from(option)));
+            }
+        }
+        Ok(raw::object([("options", raw::object(options))]).bytes)
     }
 
     /// `$indexStats` takes the `indexStats` privilege, which the `read` role lacks.

@@ -1,45 +1,38 @@
-//! Lists a collection's indexes, and marks those that cannot be used yet.
-
-use std::collections::BTreeMap;
+//! Lists a collection's indexes as one node has them, and marks those that cannot be used yet.
 
 use anyhow::Result;
 use bson::raw::cstr;
 use bson::{doc, rawdoc};
 
-use super::catalog::{Catalogs, Index};
+use super::catalog::{Index, Indexes};
 use super::connection::Query;
 use super::failure::Refused;
 use super::table::Collection;
 use super::{WIRE_VERSION_4_4, WIRE_VERSION_5_0, unless_refused};
 use crate::endpoints::definition;
-use crate::model::endpoint::Properties;
-use crate::model::{Value, raw};
+use crate::model::raw;
 
 /// What a server says of a hint that names no index that it can plan with. Its code is too general.
 const NO_SUCH_INDEX: &str = "does not correspond to an existing index";
 
 impl Collection<'_> {
-    /// Its indexes. One that is being built, or that a shard lacks, is marked `incomplete`.
-    pub fn indexes(&self) -> Result<Properties> {
+    /// The indexes of a collection that one node holds.
+    pub fn indexes_of_one_node(&self) -> Result<Indexes> {
         let (mut indexes, shows_builds) = self.list_indexes()?;
-        if !shows_builds && indexes.iter().any(|(name, index)| is_secondary(name, index)) {
-            let catalogs = self.catalogs()?;
-            for (name, index) in indexes.iter_mut().filter(|it| is_secondary(it.0, it.1)) {
-                index.is_building = match &catalogs {
-                    Some(catalogs) => !is_finished_everywhere(catalogs, name),
-                    None => self.is_unknown_to_planner(name, index)?,
-                };
-            }
+        if shows_builds || !indexes.iter().any(|(name, index)| index.is_secondary(name)) {
+            return Ok(indexes);
         }
-        let property = |(name, mut index): (String, Index)| {
-            index.fields.extend(index.is_building.then(|| ("incomplete".into(), Value::of(true))));
-            (definition::index_property(&name), raw::object(index.fields))
+        let Some((_, catalog)) = self.catalogs()?.and_then(|mut all| all.pop_first()) else {
+            return self.checked_by_planner(indexes);
         };
-        Ok(indexes.into_iter().map(property).collect())
+        for (name, index) in &mut indexes {
+            index.is_building = catalog.indexes.get(name).is_some_and(|own| own.is_building);
+        }
+        Ok(indexes)
     }
 
     /// The indexes as one node lists them, and whether that list shows which are being built.
-    fn list_indexes(&self) -> Result<(BTreeMap<String, Index>, bool)> {
+    pub fn list_indexes(&self) -> Result<(Indexes, bool)> {
         let list = |with_builds: bool| {
             let mut command = rawdoc! { "listIndexes": self.listing.namespace.collection.as_str() };
             if with_builds {
@@ -49,7 +42,7 @@ impl Collection<'_> {
         };
         let with_builds = if self.has_build_ids() { unless_refused(list(true))? } else { None };
         let shows_builds = with_builds.is_some();
-        let mut indexes = BTreeMap::new();
+        let mut indexes = Indexes::new();
         for entry in with_builds.map_or_else(|| list(false), Ok)?.0 {
             // The specification of an index that is being built comes wrapped.
             let is_building = shows_builds && raw::field(&entry, "buildUUID")?.is_some();
@@ -72,12 +65,19 @@ impl Collection<'_> {
             && !self.is_time_series()
     }
 
-    /// The last resort, which any role can ask: a server plans only with finished indexes, and a
-    /// mongos has every shard plan. A hidden index is never planned with, so it passes unchecked.
-    fn is_unknown_to_planner(&self, name: &str, index: &Index) -> Result<bool> {
-        if index.fields.contains_key("hidden") {
-            return Ok(false);
+    /// Marks the indexes that some node cannot plan with, because it is building them or lacks
+    /// them. This is the last resort: it takes a request for each index, but any role can ask.
+    pub fn checked_by_planner(&self, mut indexes: Indexes) -> Result<Indexes> {
+        for (name, index) in &mut indexes {
+            // A hidden index is never planned with, so it passes unchecked.
+            if index.is_secondary(name) && !index.fields.contains_key("hidden") {
+                index.is_building = self.is_unknown_to_planner(name)?;
+            }
         }
+        Ok(indexes)
+    }
+
+    fn is_unknown_to_planner(&self, name: &str) -> Result<bool> {
         let find = doc! { "find": &self.listing.namespace.collection, "hint": name };
         let explain = doc! { "explain": find, "verbosity": "queryPlanner" };
         match self.deployment.connection.probe(&self.namespace.database, explain) {
@@ -86,13 +86,4 @@ impl Collection<'_> {
             Err(error) => Ok(error.downcast::<Refused>()?.message.contains(NO_SUCH_INDEX)),
         }
     }
-}
-
-/// Whether an index is built apart from its collection.
-fn is_secondary(name: &str, index: &Index) -> bool {
-    name != "_id_" && !index.fields.contains_key("clustered")
-}
-
-fn is_finished_everywhere(catalogs: &Catalogs, name: &str) -> bool {
-    catalogs.values().all(|catalog| catalog.indexes.get(name).is_some_and(|it| !it.is_building))
 }

@@ -8,10 +8,12 @@ pub mod doctor;
 mod failure;
 mod health;
 mod indexes;
+mod metadata;
 mod open;
 mod operator;
 mod ranges;
 mod sampling;
+mod shards;
 mod size;
 mod stream;
 mod table;
@@ -22,10 +24,11 @@ mod writes;
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use anyhow::{Context, Result};
-use bson::{doc, rawdoc};
+use bson::{RawDocumentBuf, doc, rawdoc};
 use parking_lot::Mutex;
 
 use self::connection::{Connection, Query, text};
@@ -82,6 +85,9 @@ pub struct Deployment {
     hashed_here: OnceLock<String>,
     /// Every sharded collection's key, once it has been read.
     shard_keys: Mutex<Option<BTreeMap<String, Value>>>,
+    /// Whether some sharded collection's options, or its indexes, were seen on one shard only.
+    has_unseen_options: AtomicBool,
+    has_unseen_indexes: AtomicBool,
     /// The time that reads of documents must see, once changes are followed. Zero until then.
     floor: AtomicU64,
     members: health::Members,
@@ -106,6 +112,8 @@ impl Deployment {
             wire_version,
             hashed_here,
             shard_keys: Mutex::new(None),
+            has_unseen_options: AtomicBool::new(false),
+            has_unseen_indexes: AtomicBool::new(false),
             floor: AtomicU64::new(0),
             members: health::Members::default(),
         })
@@ -119,26 +127,44 @@ impl Deployment {
         }
     }
 
-    /// A collection's shard key and whether it is unique, if it is sharded.
+    /// A phrase for the verdict's scope, if the server or the role kept some shard's definitions
+    /// from being compared. It covers the collections that have been opened so far.
+    pub fn unseen_on_shards(&self) -> Option<String> {
+        let what = match self.has_unseen_indexes.load(Relaxed) {
+            true => "indexes and options",
+            false => self.has_unseen_options.load(Relaxed).then_some("options")?,
+        };
+        Some(format!("{what} as one shard has them"))
+    }
+
+    /// A collection's shard key and whether it is unique, if it was sharded when it was listed.
     fn shard_key(&self, namespace: &Namespace) -> Result<Option<Value>> {
         let mut shard_keys = self.shard_keys.lock();
         let shard_keys = match &mut *shard_keys {
             Some(read) => read,
-            unread => unread.insert(
-                self.read_shard_keys().context("grant the read role on the config database")?,
-            ),
+            unread => unread.insert(self.read_shard_keys(rawdoc! {})?),
         };
-        let buckets = format!("{}.{BUCKETS_PREFIX}{}", namespace.database, namespace.collection);
-        Ok(shard_keys.get(&namespace.to_string()).or(shard_keys.get(&buckets)).cloned())
+        Ok(sharded_names(namespace).iter().find_map(|name| shard_keys.get(name)).cloned())
     }
 
-    fn read_shard_keys(&self) -> Result<BTreeMap<String, Value>> {
+    /// The same as [`Self::shard_key`], as it is now.
+    fn read_shard_key(&self, namespace: &Namespace) -> Result<Option<Value>> {
+        let [own, buckets] = sharded_names(namespace);
+        let keys = self.read_shard_keys(rawdoc! { "_id": { "$in": [own, buckets] } })?;
+        Ok(keys.into_values().next())
+    }
+
+    fn read_shard_keys(&self, filter: RawDocumentBuf) -> Result<BTreeMap<String, Value>> {
+        let is_sharded = rawdoc! { "dropped": { "$ne": true }, "unsplittable": { "$ne": true } };
         let command = rawdoc! {
             "find": "collections",
-            "filter": { "dropped": { "$ne": true }, "unsplittable": { "$ne": true } },
+            "filter": { "$and": [is_sharded, filter] },
             "projection": { "key": 1, "unique": 1 },
         };
-        let (entries, _) = self.connection.collect(Query::on_primary("config", command))?;
+        let (entries, _) = self
+            .connection
+            .collect(Query::on_primary("config", command))
+            .context("grant the read role on the config database")?;
         let keys = entries.iter().map(|entry| {
             let mut fields = definition::normalize(entry)?;
             let name =
@@ -147,6 +173,12 @@ impl Deployment {
         });
         keys.collect()
     }
+}
+
+/// The names that a collection can be sharded under. A time series goes by its buckets'.
+fn sharded_names(namespace: &Namespace) -> [String; 2] {
+    let buckets = format!("{}.{BUCKETS_PREFIX}{}", namespace.database, namespace.collection);
+    [namespace.to_string(), buckets]
 }
 
 impl Endpoint for Deployment {

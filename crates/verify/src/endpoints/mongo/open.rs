@@ -15,9 +15,7 @@ use super::table::Collection;
 use super::writes::WriteCounts;
 use super::{Deployment, WIRE_VERSION_6_0};
 use crate::endpoints::definition::{BUCKETS_PREFIX, Options};
-use crate::model::endpoint::{
-    Aspect, Facts, Identity, KeyOrder, Listing, Properties, Reading, Transient,
-};
+use crate::model::endpoint::{Facts, Identity, KeyOrder, Listing, Reading, Transient};
 use crate::model::{Value, raw};
 
 pub fn open<'a>(
@@ -55,12 +53,10 @@ pub fn open<'a>(
         let nodes = collection.survey()?;
         anyhow::Ok((collection.size(kept_size, &nodes)?, nodes))
     };
-    let define = || match collection.is_view() {
-        true => Ok(Ok(Properties::new())),
-        false => unless_transient(collection.indexes()),
-    };
+    // One query has the shard keys of all the collections that were listed together.
+    let define = || collection.definition_with(|| deployment.shard_key(&listing.namespace));
     // Through a mongos and for a time series, each half takes two requests, so they overlap.
-    let ((size, nodes), indexes) =
+    let ((size, nodes), metadata) =
         if deployment.connection.is_router() || collection.is_time_series() {
             thread::scope(|scope| {
                 let defined = scope.spawn(define);
@@ -78,21 +74,10 @@ pub fn open<'a>(
         incarnation: raw::field(&listing.record, "uuid")?.map(|it| it.to_hex()).unwrap_or_default(),
         stamp: collection.writes_at_opening.describe(identity.process.as_deref()),
         identity,
-        metadata: options.into_metadata(&listing.namespace.database, indexes),
+        metadata,
         ..size
     };
-    if deployment.connection.is_router() {
-        collection.add_shard_key()?;
-    }
     Ok(collection)
-}
-
-/// Keeps a lasting failure for the report, and passes on one that another try may cure.
-fn unless_transient<T>(outcome: Result<T>) -> Result<Result<T>> {
-    match outcome {
-        Err(error) if error.is::<Transient>() => Err(error),
-        outcome => Ok(outcome),
-    }
 }
 
 fn identity(deployment: &Deployment, listing: &Listing, nodes: &[Vec<u8>]) -> Result<Identity> {
@@ -171,20 +156,5 @@ impl Collection<'_> {
     fn probe<T>(&self, ask: impl Fn(Option<&Operator>) -> Result<T>) -> Result<T> {
         self.hashing(&ask)
             .or_else(|error| if error.is::<Transient>() { self.hashing(&ask) } else { Err(error) })
-    }
-
-    fn add_shard_key(&mut self) -> Result<()> {
-        let key = unless_transient(self.deployment.shard_key(&self.listing.namespace))?;
-        let metadata = &mut self.facts.metadata;
-        if let (Ok(Some(key)), Some(Ok(indexes))) = (&key, metadata.aspects.get(&Aspect::Indexes)) {
-            // A unique index is a constraint, which a copy without it has lost or gained.
-            let is_plain = raw::field(&key.bytes, "unique")?.is_none();
-            metadata.shard_key_index =
-                indexes.iter().find(|(_, index)| is_plain && *index == key).map(|it| it.0.clone());
-        }
-        let properties =
-            key.map(|key| key.map(|key| ("shard key".to_owned(), key)).into_iter().collect());
-        metadata.aspects.insert(Aspect::ShardKey, properties.map_err(|error| format!("{error:#}")));
-        Ok(())
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 use std::sync::OnceLock;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use bson::{Timestamp, doc};
 use parking_lot::Mutex;
 
@@ -284,15 +284,11 @@ impl Table for Collection<'_> {
 
     fn was_redefined(&self, aspect: Aspect) -> Result<bool> {
         let Some(Ok(before)) = self.facts.metadata.aspects.get(&aspect) else { return Ok(false) };
-        Ok(match aspect {
-            // They are part of the listing.
-            Aspect::Options => false,
-            Aspect::Indexes => *before != self.indexes()?,
-            Aspect::ShardKey => {
-                before.values().next()
-                    != self.deployment.shard_key(&self.listing.namespace)?.as_ref()
-            }
-        })
+        match self.definition()?.aspects.remove(&aspect) {
+            Some(Ok(now)) => Ok(*before != now),
+            Some(Err(why)) => Err(anyhow!(why)),
+            None => Ok(true),
+        }
     }
 
     /// An equal count of writes does not prove that nothing has changed.
