@@ -6,6 +6,7 @@ mod collections;
 mod documents;
 mod faults;
 mod files;
+mod hashed;
 mod keys;
 mod lasting;
 mod limits;

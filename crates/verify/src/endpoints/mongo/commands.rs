@@ -33,15 +33,20 @@ pub type Pieces<'a> = Box<dyn Iterator<Item = Piece<'a>> + 'a>;
 
 impl Collection<'_> {
     pub fn pieces<'p>(&'p self, part: &'p Part) -> Result<Pieces<'p>> {
+        let is_routed = self.deployment.connection.is_router();
         let of_range = |condition| Piece { condition: Some(condition), ..Piece::WHOLE };
         Ok(match part {
             Part::Range(None, None) => Box::new([Piece::WHOLE].into_iter()),
-            Part::Range(from, to) => {
-                Box::new(self.layout.range(from.as_ref(), to.as_ref())?.into_iter().map(of_range))
+            Part::Range(from, to) => Box::new(
+                self.layout.range(from.as_ref(), to.as_ref(), is_routed)?.into_iter().map(of_range),
+            ),
+            Part::Points(points) => {
+                Box::new(self.layout.points(points, is_routed).map(|(it, points)| Piece {
+                    condition: Some(it),
+                    points: Some(points),
+                    near: None,
+                }))
             }
-            Part::Points(points) => Box::new(self.layout.points(points).map(|(it, points)| {
-                Piece { condition: Some(it), points: Some(points), near: None }
-            })),
         })
     }
 

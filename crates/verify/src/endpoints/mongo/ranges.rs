@@ -48,7 +48,7 @@ const USUAL_TIMES: [(&str, i64); 2] = [("$gte", 0), ("$lt", (1 << 31) * 1000)];
 
 /// Whether a value behaves as a bound. NaN does not compare, and the rare types need no splitting.
 pub fn can_bound(value: &Value) -> bool {
-    if as_indexed(value) != *value {
+    if has_odd_keys(value) {
         return false;
     }
     match value.parse() {
@@ -75,6 +75,21 @@ fn as_indexed(value: &Value) -> Value {
     raw::renumbered(value.borrowed()).unwrap_or_else(|_| value.clone())
 }
 
+/// Whether an index has this value's entry under other array keys than the value's own.
+fn has_odd_keys(value: &Value) -> bool {
+    as_indexed(value) != *value
+}
+
+/// Adds to a query a condition that every document meets, but that no index entry can answer.
+///
+/// A shard leaves out what it does not own, and decides by the index entry if it can. For an `_id`
+/// with odd array keys, the entry has another hash than the document. Under a hashed shard key the
+/// shard would then hide its own document, or show an orphan. This makes it fetch before it decides.
+fn decided_by_document(query: Value) -> Value {
+    let always = Value::of(bson::rawdoc! { "$expr": { "$ne": ["$$ROOT", null] } });
+    raw::object([("$and", raw::array([query, always]))])
+}
+
 fn bracket(value: &Value) -> Result<usize> {
     let holds = |bracket: &&[Type]| bracket.iter().any(|kind| value.is(*kind));
     BRACKETS.iter().position(holds).context("an array cannot be a bound")
@@ -95,7 +110,17 @@ impl Layout {
     }
 
     /// The queries for a range that has at least one bound.
-    pub fn range(&self, from: Option<&Value>, to: Option<&Value>) -> Result<Vec<Value>> {
+    pub fn range(
+        &self,
+        from: Option<&Value>,
+        to: Option<&Value>,
+        is_routed: bool,
+    ) -> Result<Vec<Value>> {
+        // Only a query that can match an object, or code with a scope, can meet an array.
+        let guarded = |query, can_meet_array: bool| match is_routed && can_meet_array {
+            true => decided_by_document(query),
+            false => query,
+        };
         let limits =
             || [("$gte", from), ("$lt", to)].into_iter().filter_map(|(name, it)| Some((name, it?)));
         let (first, last) = (from.map(bracket).transpose()?, to.map(bracket).transpose()?);
@@ -115,21 +140,25 @@ impl Layout {
             }
             // `$gte` and `$lt` match their bound's bracket only, so the rest are asked for by type.
             Self::Indexed if first != last => {
-                let mut queries: Vec<_> = limits().map(|limit| self.condition([limit])).collect();
+                let mut queries: Vec<_> = limits()
+                    .map(|limit| guarded(self.condition([limit]), limit.1.is_nested()))
+                    .collect();
                 let between =
                     BRACKETS.get(first.map_or(0, |it| it + 1)..last.unwrap_or(BRACKETS.len()));
                 let types: Vec<_> = between.context("a range's bounds are out of order")?.concat();
                 if !types.is_empty() {
                     let codes =
                         types.into_iter().map(|kind| Value::of(i32::from(kind as u8 as i8)));
-                    queries.push(self.condition([("$type", &raw::array(codes))]));
+                    queries.push(guarded(self.condition([("$type", &raw::array(codes))]), true));
                 }
                 if last == Some(NUMBERS) {
                     queries.push(self.condition([("$eq", &Value::of(f64::NAN))]));
                 }
                 Ok(queries)
             }
-            Self::Indexed | Self::TimeSeries(_) => Ok(vec![self.condition(limits())]),
+            Self::Indexed | Self::TimeSeries(_) => {
+                Ok(vec![guarded(self.condition(limits()), from.is_some_and(Value::is_nested))])
+            }
         }
     }
 
@@ -148,12 +177,19 @@ impl Layout {
     pub fn points<'a>(
         &self,
         mut points: &'a [Value],
+        is_routed: bool,
     ) -> impl Iterator<Item = (Value, &'a [Value])> {
+        // A mongos routes an equality by the hash of the value in the query, which for odd array
+        // keys is not the document's. It sends a range to every shard.
+        let is_misrouted = move |point: &Value| is_routed && has_odd_keys(point);
         // A clustered collection scans from the least of a list to the greatest. In a list, a regex
         // is a pattern, and an object that starts with a `$` is refused.
-        let listable = |it: &&Value| {
+        let listable = move |it: &&Value| {
             let starts_with_dollar = it.is_nested() && it.bytes.get(5) == Some(&b'$');
-            *self != Self::Clustered && !it.is(Type::RegularExpression) && !starts_with_dollar
+            *self != Self::Clustered
+                && !it.is(Type::RegularExpression)
+                && !starts_with_dollar
+                && !is_misrouted(it)
         };
         std::iter::from_fn(move || {
             let mut bytes = 0;
@@ -164,6 +200,10 @@ impl Layout {
             let group = points.split_off(..listed.count().max(1))?;
             let query = match group {
                 [only] if *self == Self::Clustered => self.condition([("$eq", only)]),
+                [only] if is_misrouted(only) => {
+                    let entry = as_indexed(only);
+                    decided_by_document(self.condition([("$gte", &entry), ("$lte", &entry)]))
+                }
                 [only] => self.condition([("$eq", &as_indexed(only))]),
                 _ => self.condition([("$in", &raw::array(group.iter().map(as_indexed)))]),
             };
