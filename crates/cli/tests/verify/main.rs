@@ -3,6 +3,7 @@
 mod access;
 mod backups;
 mod collections;
+mod counts;
 mod documents;
 mod faults;
 mod files;

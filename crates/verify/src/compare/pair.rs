@@ -142,7 +142,7 @@ impl Pair<'_> {
                     false => plan::can_read_whole(self),
                 };
                 if needs_count {
-                    let count = table.count()?;
+                    let count = table.count_without_index()?;
                     ensure!(
                         count == compared,
                         "it has {count} documents, but {compared} were read"

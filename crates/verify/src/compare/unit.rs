@@ -33,12 +33,8 @@ fn read(pair: &Pair, side: Side, documents: u64, first: bool) {
 
 fn counts(pair: &Pair) -> Result<()> {
     let Sides { source, target } = pair.facts();
-    // A kept count can be wrong after a crash, so it never proves a difference.
-    let counts = if source.counted && target.counted && source.documents == target.documents {
-        Sides::new(|_| source.documents)
-    } else {
-        pair.ask(|_, table| table.count())?
-    };
+    // A kept count can be wrong after a crash, so it proves nothing either way.
+    let counts = pair.ask(|_, table| table.count())?;
     pair.findings.run.observer.advanced(source.documents + target.documents);
     if counts.source != counts.target {
         ensure!(!pair.reading.buckets, OTHER_BUCKETS);

@@ -107,6 +107,11 @@ pub trait Table: Send + Sync {
     /// The exact number of selected documents.
     fn count(&self) -> Result<u64>;
 
+    /// The same, without the index that ranges follow, so that it shows if that index has a gap.
+    fn count_without_index(&self) -> Result<u64> {
+        self.count()
+    }
+
     /// Whether ranges would find every one of its documents. Finding out can take a scan.
     fn fits_ranges(&self) -> Result<bool> {
         Ok(true)

@@ -4,6 +4,7 @@ mod catalog;
 mod commands;
 mod commits;
 mod connection;
+mod count;
 pub mod doctor;
 mod failure;
 mod health;

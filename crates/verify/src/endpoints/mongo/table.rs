@@ -213,13 +213,11 @@ impl Table for Collection<'_> {
     }
 
     fn count(&self) -> Result<u64> {
-        let stage = doc! { "$group": { "_id": null, "count": { "$sum": 1 } } };
-        let results = self
-            .deployment
-            .connection
-            .collect(self.pipeline(Some(&Piece::WHOLE), [stage], false)?)?
-            .0;
-        results.iter().map(|it| number(it, "count")?.context("a count is not a number")).sum()
+        self.count_documents(self.can_count_by_index())
+    }
+
+    fn count_without_index(&self) -> Result<u64> {
+        self.count_documents(false)
     }
 
     fn fits_ranges(&self) -> Result<bool> {
