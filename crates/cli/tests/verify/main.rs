@@ -2,6 +2,7 @@
 
 mod access;
 mod backups;
+mod builds;
 mod collections;
 mod counts;
 mod documents;
