@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use bson::raw::cstr;
-use bson::{doc, rawdoc};
+use bson::{Bson, Document, doc, rawdoc};
 
 use super::catalog::{Index, Indexes};
 use super::connection::Query;
@@ -10,10 +10,13 @@ use super::failure::Refused;
 use super::table::Collection;
 use super::{WIRE_VERSION_4_4, WIRE_VERSION_5_0, unless_refused};
 use crate::endpoints::definition;
-use crate::model::raw;
+use crate::model::{Value, raw};
 
-/// What a server says of a hint that names no index that it can plan with. Its code is too general.
-const NO_SUCH_INDEX: &str = "does not correspond to an existing index";
+/// What a server says when it has no finished index for a hint, or for a text search.
+const NO_SUCH_INDEX: [&str; 2] =
+    ["does not correspond to an existing index", "text index required"];
+/// Stands for the words in a text index's key.
+const TEXT_KEY: &str = "_fts";
 
 impl Collection<'_> {
     /// The indexes of a collection that one node holds.
@@ -71,19 +74,47 @@ impl Collection<'_> {
         for (name, index) in &mut indexes {
             // A hidden index is never planned with, so it passes unchecked.
             if index.is_secondary(name) && !index.fields.contains_key("hidden") {
-                index.is_building = self.is_unknown_to_planner(name)?;
+                index.is_building = self.is_unknown_to_planner(name, index)?;
             }
         }
         Ok(indexes)
     }
 
-    fn is_unknown_to_planner(&self, name: &str) -> Result<bool> {
-        let find = doc! { "find": &self.listing.namespace.collection, "hint": name };
+    fn is_unknown_to_planner(&self, name: &str, index: &Index) -> Result<bool> {
+        let mut find = doc! { "find": &self.listing.namespace.collection };
+        find.extend(query_that_needs(name, index));
         let explain = doc! { "explain": find, "verbosity": "queryPlanner" };
         match self.deployment.connection.probe(&self.namespace.database, explain) {
             Ok(_) => Ok(false),
-            // Some kinds of index, such as text, refuse a bare hint in other words once finished.
-            Err(error) => Ok(error.downcast::<Refused>()?.message.contains(NO_SUCH_INDEX)),
+            // Any other refusal comes from a finished index that does not suit the query.
+            Err(error) => {
+                let message = error.downcast::<Refused>()?.message;
+                Ok(NO_SUCH_INDEX.iter().any(|words| message.contains(words)))
+            }
         }
     }
+}
+
+/// The filter and hint of a query that can be planned with that index, and not without it.
+///
+/// A text or wildcard index refuses a bare hint. A mongos passes on only the first refusal, so
+/// that one could hide a shard that lacks the index.
+fn query_that_needs(name: &str, index: &Index) -> Document {
+    let field = |name: &str| match index.fields.get(name).and_then(Value::parse) {
+        Some(Bson::Document(field)) => field,
+        _ => Document::new(),
+    };
+    let key = field("key");
+    if key.contains_key(TEXT_KEY) {
+        let prefix = key.keys().take_while(|path| *path != TEXT_KEY);
+        let mut filter: Document = prefix.map(|path| (path.clone(), 1.into())).collect();
+        filter.insert("$text", doc! { "$search": "word" });
+        return doc! { "filter": filter };
+    }
+    let Some(prefix) = key.keys().find_map(|path| path.strip_suffix("$**")) else {
+        return doc! { "hint": name };
+    };
+    let included = field("wildcardProjection").into_iter().find(|it| it.1 == Bson::Boolean(true));
+    let path = included.map_or_else(|| format!("{prefix}anyField"), |(path, _)| path);
+    doc! { "filter": { path: 1 }, "hint": name }
 }
