@@ -2,9 +2,11 @@
 
 use std::ffi::OsStr;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::error::ContextValue;
+use clap::value_parser;
 
 pub fn is_uri(argument: impl AsRef<OsStr>) -> bool {
     argument.as_ref().to_string_lossy().contains("://")
@@ -19,6 +21,11 @@ pub fn address(argument: &str) -> &str {
 pub fn path() -> impl TypedValueParser<Value = PathBuf> {
     PathBufValueParser::new()
         .try_map(|path| if is_uri(&path) { Err("it needs a path") } else { Ok(path) })
+}
+
+/// Whole seconds, from one to a day's.
+pub fn seconds() -> impl TypedValueParser<Value = Duration> {
+    value_parser!(u64).range(1..=86_400).map(Duration::from_secs)
 }
 
 pub fn hide_uris(mut error: clap::Error) -> clap::Error {

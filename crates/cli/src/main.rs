@@ -2,6 +2,7 @@
 
 mod commands;
 mod input;
+mod log;
 mod text;
 
 use std::io::{self, Write};

@@ -27,7 +27,8 @@
 //! let documents = Sides { source: rawdoc! {"_id": 1, "n": 1}, target: rawdoc! {"_id": 1, "n": 1_i64} };
 //! let dumps = Sides::new(|_| Ok(tempfile::tempdir()?)).transpose()?;
 //! let workers = NonZeroUsize::MIN;
-//! let mongo = MongoSettings { read_from: None, workers, client_hashing: false, accept_renumbered_arrays: false };
+//! let stall_timeout = std::time::Duration::from_secs(30);
+//! let mongo = MongoSettings { read_from: None, workers, stall_timeout, client_hashing: false, accept_renumbered_arrays: false };
 //! let endpoints = Sides::new(|side| {
 //!     let shop = dumps[side].path().join("shop");
 //!     std::fs::create_dir(&shop)?;

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::fs;
 use std::io::{self, Write};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use bsonhash_module::Verdict;
@@ -33,6 +34,10 @@ pub struct Doctor {
     #[arg(value_name = "BINARY|URI", env = "BSONHASH_URI", hide_env_values = true)]
     subject: OsString,
 
+    /// How long to wait for each of a server's answers
+    #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = input::seconds())]
+    stall_timeout: Duration,
+
     #[command(flatten)]
     module: ModuleOptions,
 }
@@ -42,7 +47,7 @@ impl Doctor {
         let text = self.subject.to_string_lossy();
         let address = input::address(&text);
         let is_well = if is_mongodb_uri(address) {
-            print_checkups(&examine(address)?)?
+            print_checkups(&examine(address, self.stall_timeout)?)?
         } else if text.is_empty() || (text.contains([':', '@']) && !fs::exists(&self.subject)?) {
             // It may hold a password, so it is not repeated.
             bail!("not a URI that starts with mongodb:// or mongodb+srv://, nor a binary's path");

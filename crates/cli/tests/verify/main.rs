@@ -18,6 +18,7 @@ mod planted;
 mod replicas;
 mod sharding;
 mod shards;
+mod stalls;
 mod stores;
 mod support;
 mod versions;

@@ -6,7 +6,6 @@ use anyhow::{Result, ensure};
 
 use super::Run;
 use super::findings::Findings;
-use super::workers::retry;
 use crate::model::endpoint::{Content, Listing};
 use crate::model::report::Remarks;
 use crate::model::{Namespace, Side, Sides, Value};
@@ -118,8 +117,9 @@ impl Catalog {
 impl Listed {
     fn read(run: &Run, side: Side) -> Result<Self> {
         let (endpoint, scope) = (run.endpoints[side], &run.scope);
-        let databases = Vec::from_iter(scope.databases(side, || retry(|| endpoint.databases()))?);
-        let lists = run.each(&databases, |database| retry(|| endpoint.list(database)));
+        let databases =
+            Vec::from_iter(scope.databases(side, || run.retry(side, || endpoint.databases()))?);
+        let lists = run.each(&databases, |database| run.retry(side, || endpoint.list(database)));
         let selected = |it: &Listing| scope.target_name(side, &it.namespace).is_some();
         let mut listed = Self::default();
         for (database, list) in databases.into_iter().zip(lists) {

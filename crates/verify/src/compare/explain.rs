@@ -8,7 +8,6 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 use super::pair::Pair;
-use super::workers::retry;
 use super::{fields, shaped};
 use crate::model::endpoint::Entry;
 use crate::model::form::Form;
@@ -58,8 +57,7 @@ impl<'a> Explainer<'a> {
         self.batch_bytes = 0;
         let size = batch.len();
         while self.fetching && !batch.is_empty() {
-            let mut explained =
-                findings.attempt(|| retry(|| self.fetch(&batch))).unwrap_or_default();
+            let mut explained = findings.attempt(|| self.fetch(&batch)).unwrap_or_default();
             if explained.is_empty() {
                 // What is left of a batch may only have been deleted since it was hashed.
                 self.fetching = batch.len() < size;
@@ -108,20 +106,26 @@ impl<'a> Explainer<'a> {
 
     /// The differing fields of as many of the batch as fit in memory, by their index in it.
     fn fetch(&self, batch: &[Changed]) -> Result<HashMap<usize, Vec<FieldChange>>> {
-        let mut held = HashMap::new();
-        let mut held_bytes = 0;
-        self.each_document(Side::Source, batch, 0..batch.len(), |index, document| {
-            held_bytes += document.len();
-            held.insert(index, document.to_vec());
-            Ok(held_bytes < BATCH_BYTES)
+        let run = self.pair.findings.run;
+        let held = run.retry(Side::Source, || {
+            let mut held = HashMap::new();
+            let mut held_bytes = 0;
+            self.each_document(Side::Source, batch, 0..batch.len(), |index, document| {
+                held_bytes += document.len();
+                held.insert(index, document.to_vec());
+                Ok(held_bytes < BATCH_BYTES)
+            })?;
+            Ok(held)
         })?;
-        let mut explained = HashMap::new();
-        self.each_document(Side::Target, batch, held.keys().copied(), |index, target| {
-            let documents = Sides { source: &held[&index][..], target };
-            explained.insert(index, self.changes(documents)?);
-            Ok(true)
-        })?;
-        Ok(explained)
+        run.retry(Side::Target, || {
+            let mut explained = HashMap::new();
+            self.each_document(Side::Target, batch, held.keys().copied(), |index, target| {
+                let documents = Sides { source: &held[&index][..], target };
+                explained.insert(index, self.changes(documents)?);
+                Ok(true)
+            })?;
+            Ok(explained)
+        })
     }
 
     /// Visits one side's document for each of those indexes, while `visit` returns true.

@@ -20,7 +20,7 @@ use std::num::{NonZeroU64, NonZeroUsize};
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-use anyhow::{Error, Result};
+use anyhow::{Error, Result, bail};
 use bson::RawDocumentBuf;
 use bsonhash::FieldOrder;
 use parking_lot::Mutex;
@@ -32,7 +32,7 @@ use self::pace::Pace;
 use self::pair::{Pair, Tables};
 use self::workers::in_parallel;
 pub(crate) use self::workers::{Throttle, retry};
-use crate::model::endpoint::{Aspect, Endpoint, Transient};
+use crate::model::endpoint::{Aspect, Endpoint, Stalled, Transient};
 use crate::model::namespace::Scope;
 use crate::model::report::{Difference, EndpointReport, NEVER_COMPARED, Remarks, Report, Verdict};
 use crate::model::{Namespace, Rules, Selection, Side, Sides, Value};
@@ -97,6 +97,10 @@ struct Run<'a> {
     pace: Pace,
     /// When the observer last heard of a retry.
     retry_said_at: Mutex<Option<Instant>>,
+    /// Whether it follows changes, and so never gives up on a side.
+    follows: bool,
+    /// Why every request to a side now fails at once.
+    given_up: Sides<OnceLock<String>>,
     /// Why the run must end without a verdict.
     fatal: OnceLock<Error>,
 }
@@ -127,6 +131,8 @@ impl<'a> Run<'a> {
             throttles: Sides::new(|_| Throttle::new(settings.rate_limit)),
             pace: Pace::default(),
             retry_said_at: Mutex::default(),
+            follows: false,
+            given_up: Sides::default(),
             fatal: OnceLock::new(),
         })
     }
@@ -155,10 +161,21 @@ impl<'a> Run<'a> {
     /// A [`retry`] that says now and then why progress has stopped.
     fn retry<T>(&self, side: Side, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
         const SAY_EVERY: Duration = Duration::from_secs(10);
+        let mut stalls = 0;
         retry(|| {
+            if let Some(why) = self.given_up[side].get() {
+                bail!("{why}");
+            }
             attempt().inspect_err(|error| {
                 let mut said_at = self.retry_said_at.lock();
-                if error.is::<Transient>() && said_at.is_none_or(|it| it.elapsed() >= SAY_EVERY) {
+                let is_due = said_at.is_none_or(|it| it.elapsed() >= SAY_EVERY);
+                stalls += u32::from(error.is::<Stalled>());
+                if stalls == Stalled::TRIES {
+                    if !self.follows {
+                        self.given_up[side]
+                            .get_or_init(|| format!("given up after {}", error.root_cause()));
+                    }
+                } else if error.is::<Stalled>() || error.is::<Transient>() && is_due {
                     *said_at = Some(Instant::now());
                     self.observer.said(&format!("{side}: {error:#}; trying again"));
                 }

@@ -34,8 +34,9 @@ impl<'a> Tables<'a> {
         }
         let reading = Reading { rules, filter: run.settings.filter.clone(), buckets };
         let endpoints = run.endpoints;
-        let tables =
-            Sides::at_once(|side| retry(|| endpoints[side].open(listings[side], &reading)));
+        let tables = Sides::at_once(|side| {
+            run.retry(side, || endpoints[side].open(listings[side], &reading))
+        });
         let Sides { source, target } = shaped::apply(tables.transpose()?, &reading.rules);
         let sides = Sides { source: source.into(), target: target.into() };
         Ok(Self { sides, reading, has_documents: !either(Content::Nothing) })

@@ -8,7 +8,6 @@ use anyhow::{Context, Result};
 
 use super::Depth;
 use super::pair::Pair;
-use super::workers::retry;
 use crate::model::endpoint::Part;
 use crate::model::{Side, Sides, Value};
 
@@ -184,7 +183,7 @@ fn bounds(pair: &Pair, range: &Part, ranges: u64) -> Result<Vec<Value>> {
     let split = || {
         if *range == Part::WHOLE { table.split(ranges) } else { table.split_range(range, ranges) }
     };
-    let mut bounds = retry(split).context(larger)?;
+    let mut bounds = pair.findings.run.retry(larger, split).context(larger)?;
     // Under two collations, one text can fall on either side of another. All text then shares a range.
     bounds.retain(|bound| source_order == target_order || !bound.may_hold_text());
     Ok(bounds)

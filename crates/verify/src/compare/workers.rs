@@ -9,7 +9,7 @@ use anyhow::Result;
 use backon::{BlockingRetryable, ExponentialBuilder};
 use parking_lot::Mutex;
 
-use crate::model::endpoint::Transient;
+use crate::model::endpoint::{Stalled, Transient};
 
 /// Maps items on that many threads, starting them in order.
 pub fn in_parallel<'a, T: Sync, R: Send>(
@@ -41,7 +41,12 @@ pub fn in_parallel<'a, T: Sync, R: Send>(
 pub fn retry<T>(attempt: impl FnMut() -> Result<T>) -> Result<T> {
     let pauses =
         ExponentialBuilder::new().with_min_delay(Duration::from_millis(50)).with_max_times(8);
-    attempt.retry(pauses).when(|error| error.is::<Transient>()).call()
+    let mut stalls = 0;
+    let is_repeated = |error: &anyhow::Error| {
+        stalls += u32::from(error.is::<Stalled>());
+        error.is::<Transient>() && stalls < Stalled::TRIES
+    };
+    attempt.retry(pauses).when(is_repeated).call()
 }
 
 /// Holds one side's workers to a number of documents a second.

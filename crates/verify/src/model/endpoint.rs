@@ -387,3 +387,23 @@ impl<B: AsRef<[u8]>> Entry<B> {
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Transient(pub String);
+
+/// A request was abandoned, because it showed no sign of life for the stall timeout.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Stalled(pub String);
+
+impl Stalled {
+    /// How many times in all a request that stalls is sent.
+    pub const TRIES: u32 = 3;
+
+    /// For a request, such as "aggregate on shop.orders", that was silent for that long.
+    pub fn after(request: impl fmt::Display, silence: Duration) -> Self {
+        Self(format!("no answer to {request} for {} s", silence.as_secs()))
+    }
+
+    /// An error that is both this and [`Transient`], so that nothing takes it for a refusal.
+    pub fn into_transient(self) -> anyhow::Error {
+        anyhow::Error::new(self).context(Transient("stalled".into()))
+    }
+}

@@ -3,6 +3,7 @@
 use std::env;
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use bson::{Bson, RawDocumentBuf};
@@ -101,6 +102,12 @@ pub struct Verify {
     /// Read about N documents in each query [default: some seconds' worth]
     #[arg(long, value_name = "N", help_heading = HOW)]
     range_size: Option<NonZeroU64>,
+
+    /// Abandon a request that shows no sign of life for this long, and try it up to twice more
+    ///
+    /// A long scan is not cut off while its server shows that it is working on it.
+    #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = input::seconds(), help_heading = HOW)]
+    stall_timeout: Duration,
 
     /// Fetch every document and hash it here, even from servers that have the operator
     #[arg(long, help_heading = HOW)]
@@ -244,6 +251,7 @@ impl Verify {
                 Mode::Nearest => ReadFrom::Nearest,
             }),
             workers: self.workers,
+            stall_timeout: self.stall_timeout,
             client_hashing: self.client_hashing,
             accept_renumbered_arrays: self.accept_renumbered_arrays,
         }

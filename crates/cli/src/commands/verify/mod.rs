@@ -23,7 +23,7 @@ pub use self::arguments::Verify;
 use self::diff_file::DiffFile;
 use self::progress::Progress;
 use super::ticker::Ticker;
-use crate::text;
+use crate::{log, text};
 
 /// How many differences the report shows. The diff file has them all.
 const SHOWN: usize = 20;
@@ -46,6 +46,7 @@ struct Listener {
 impl Verify {
     pub fn run(self) -> Result<ExitCode> {
         allocator::give_back_large_buffers();
+        log::start();
         // As text, so that a broken pipe in here is not taken for the report's reader leaving.
         print(&self.conclude().map_err(|error| anyhow!("{error:#}"))?, self.json)
     }

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use indicatif::{HumanCount, HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
 
+use crate::log;
 use crate::text::counted;
 
 const REDRAW_EVERY: Duration = Duration::from_millis(200);
@@ -27,6 +28,7 @@ impl Progress {
         let style =
             ProgressStyle::with_template("{bar:20} {wide_msg}").expect("the template is valid");
         let bar = ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
+        log::print_above(&bar);
         let (running, stopped) = channel();
         let progress = Self { bar: bar.clone(), differences: Arc::default(), _running: running };
         let differences = progress.differences.clone();

@@ -12,7 +12,7 @@ use super::gateway::Gateway;
 use super::{DYNAMODB, confined};
 use crate::support::{Outcome, Place, STOCK, verify_with};
 
-static SERVER: LazyLock<Dynalite> = LazyLock::new(|| Dynalite::start().unwrap());
+pub static SERVER: LazyLock<Dynalite> = LazyLock::new(|| Dynalite::start().unwrap());
 
 /// A table, and a database of the same name for its copy.
 struct Case {

@@ -10,6 +10,8 @@ mod gateway;
 mod parquet;
 #[cfg(feature = "aws")]
 mod s3;
+#[cfg(feature = "aws")]
+mod stalls;
 
 use std::process::Command;
 

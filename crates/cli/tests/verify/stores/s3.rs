@@ -15,7 +15,7 @@ use crate::support::{Outcome, Place, STOCK, numbered, verify_with};
 pub static SERVER: LazyLock<Minio> = LazyLock::new(|| Minio::start().unwrap());
 
 /// Ten documents, and their full load in a bucket of the database's name.
-fn exported(name: &str) -> Option<Place> {
+pub fn exported(name: &str) -> Option<Place> {
     tools::can_install("S3").then(|| {
         let source = Place::new(&STOCK, name);
         source.insert("c", numbered(10));

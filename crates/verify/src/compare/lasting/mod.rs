@@ -87,7 +87,8 @@ impl<'a> Lasting<'a> {
     /// Like [`super::verify`], but goes on from where the state's last run was. The observer hears
     /// of differences at the end, and only of those that remain.
     pub fn verify(self, observer: &dyn Observer) -> Result<Report> {
-        let run = Run::new(self.endpoints, self.settings, observer)?;
+        let follows = self.until == Until::Cutover;
+        let run = Run { follows, ..Run::new(self.endpoints, self.settings, observer)? };
         self.state.begin()?;
         let report = Job::new(&run, self.state, self.until).and_then(|job| job.work());
         run.fatal.into_inner().map_or(report, Err)

@@ -7,17 +7,20 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Error, Result, anyhow};
 use bson::{Document, RawDocument, RawDocumentBuf, Timestamp, doc};
 use bsonhash::elements;
-use futures_util::StreamExt;
+use futures_util::TryStreamExt;
 use mongodb::Client;
-use mongodb::options::{ClientOptions, ReadPreference, SelectionCriteria, ServerAddress, Tls};
+use mongodb::options::{ClientOptions, ReadPreference, SelectionCriteria, Tls};
+use mongodb::raw_batch_cursor::{RawBatch, RawBatchCursor};
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::failure::{self, Class, Refused};
+use super::request::Request;
+use super::watchdog::Watchdog;
 use super::{MongoSettings, ReadFrom, topology, uri};
-use crate::model::endpoint::Transient;
+use crate::model::endpoint::{Stalled, Transient};
 use crate::model::raw;
 
 /// Workers poll their own queries. This thread only watches sockets and servers.
@@ -52,6 +55,7 @@ pub struct Connection {
     pub tls: Option<Tls>,
     /// Bounds the batches of whole documents in memory, since each can reach 16 MB.
     large_batches: Semaphore,
+    watchdog: Watchdog,
     unavailable_since: Mutex<Option<Instant>>,
     gave_up: Mutex<Option<String>>,
 }
@@ -77,13 +81,25 @@ impl<'a> Query<'a> {
 impl Connection {
     /// Connects and authenticates, so that a wrong address or password is known at once.
     pub fn open(uri: &str, settings: &MongoSettings) -> Result<Self> {
+        for _ in 1..Stalled::TRIES {
+            match Self::open_once(uri, settings) {
+                Err(error) if error.is::<Stalled>() => tracing::warn!("{error:#}; trying again"),
+                outcome => return outcome,
+            }
+        }
+        Self::open_once(uri, settings)
+    }
+
+    fn open_once(uri: &str, settings: &MongoSettings) -> Result<Self> {
         RUNTIME.block_on(async {
             let uri::Parsed { mut options, srv_name } = uri::parse(uri).await?;
             let preference = preference(&options, settings.read_from);
-            let hosts: Vec<_> = options.hosts.iter().map(ServerAddress::to_string).collect();
+            let hosts = uri::hosts(&options);
             // Workers and streams bound the connections, and a stream must never wait for one.
             options.max_pool_size.get_or_insert(i32::MAX as u32);
-            let (reader, mut hello) = greet(options.clone()).await?;
+            let watchdog =
+                Watchdog::install(&mut options, preference.clone(), settings.stall_timeout);
+            let (reader, mut hello) = greet(&options, &watchdog).await?;
             let mut primary = reader.clone();
             let is_secondary = hello.get_bool("secondary").unwrap_or(false);
             if is_secondary {
@@ -97,13 +113,15 @@ impl Connection {
                         .context(why)?
                         .parse()?,
                 ];
-                (primary, hello) = greet(options.clone()).await.context(why)?;
+                (primary, hello) = greet(&options, &watchdog).await.context(why)?;
             } else if preference != ReadPreference::Primary {
                 let admin = reader.database("admin");
-                let ping = admin
-                    .run_command(doc! { "ping": 1 })
-                    .selection_criteria(preference.clone().into());
-                ping.await.map_err(plain).context("no member suits the read preference")?;
+                let command = doc! { "ping": 1 };
+                let request = Request::short("admin", &command);
+                let ping = admin.run_command(command).selection_criteria(preference.clone().into());
+                let reply = watchdog.guard(&request, ping.into_future()).await;
+                let reply = reply.with_context(|| hosts.clone())?;
+                reply.map_err(plain).context("no member suits the read preference")?;
             }
             Ok(Self {
                 primary,
@@ -111,12 +129,13 @@ impl Connection {
                 reads_secondaries: is_secondary || preference != ReadPreference::Primary,
                 is_pinned: options.direct_connection == Some(true) && hello.contains_key("setName"),
                 preference,
-                hosts: hosts.join(","),
+                hosts,
                 srv_name,
                 database: options.default_database,
                 hello,
                 tls: options.tls,
                 large_batches: Semaphore::new(settings.workers.get().div_ceil(2).max(2)),
+                watchdog,
                 unavailable_since: Mutex::new(None),
                 gave_up: Mutex::new(None),
             })
@@ -135,25 +154,31 @@ impl Connection {
     /// Runs a command on the primary's `admin` database.
     pub fn admin_command(&self, command: Document) -> Result<Document> {
         let admin = self.primary.database("admin");
-        RUNTIME.block_on(self.watched(admin.run_command(command).into_future()))
+        let request = Request::short("admin", &command);
+        RUNTIME.block_on(self.watched(&request, admin.run_command(command).into_future()))
     }
 
     /// Runs a command on the primary, and takes its outcome for neither an outage nor the end of one.
     pub fn probe(&self, database: &str, command: Document) -> Result<Document> {
+        let request = Request::short(database, &command);
         let database = self.primary.database(database);
-        RUNTIME.block_on(database.run_command(command).into_future()).map_err(classified)
+        let reply = self.within_deadline(&request, database.run_command(command).into_future());
+        RUNTIME.block_on(reply)?.map_err(classified)
     }
 
     /// Visits each result as it is stored, and gives the time of the data that was read.
     pub fn query(
         &self,
-        query: Query,
+        mut query: Query,
         mut visit: impl FnMut(&[u8]) -> Result<ControlFlow<()>>,
     ) -> Result<Option<Timestamp>> {
         let (client, preference) = match query.on_primary {
             true => (&self.primary, ReadPreference::Primary),
             false => (&self.reader, self.preference.clone()),
         };
+        let on_primary = preference == ReadPreference::Primary;
+        let request = Request::tag(query.database, &mut query.command, on_primary);
+        let get_more = request.get_more();
         let room = || async {
             if query.is_large { self.large_batches.acquire().await.ok() } else { None }
         };
@@ -163,9 +188,10 @@ impl Connection {
             let command =
                 command.selection_criteria(preference.into()).batch_size(query.batch_size);
             let mut permit = room().await;
-            let mut cursor = self.watched(command.batch()).await?;
+            let (mut cursor, mut next) =
+                self.watched(&request, first_batch(command.batch())).await?;
             let mut time = None;
-            while let Some(batch) = self.watched(async { cursor.next().await.transpose() }).await? {
+            while let Some(batch) = next {
                 let reply = batch.as_raw_document();
                 time = time.or_else(|| reply.get_timestamp("operationTime").ok());
                 for result in elements(batch.doc_slices().map_err(plain)?.as_bytes())? {
@@ -175,6 +201,7 @@ impl Connection {
                 }
                 drop((batch, permit));
                 permit = room().await;
+                next = self.watched(&get_more, cursor.try_next()).await?;
             }
             Ok(time)
         })
@@ -184,27 +211,31 @@ impl Connection {
     /// It is tried even after an outage that made all else give up, and its success ends that.
     pub fn tail(
         &self,
-        query: Query,
+        mut query: Query,
         patience: Duration,
         mut visit: impl FnMut(&RawDocument) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
+        let on_primary = self.preference == ReadPreference::Primary;
+        let request = Request::tag(query.database, &mut query.command, on_primary);
+        let get_more = request.get_more();
         RUNTIME.block_on(async {
             let database = self.reader.database(query.database);
             let command = database.run_raw_cursor_command(query.command).max_time(QUIET);
             let command = command
                 .selection_criteria(self.preference.clone().into())
                 .batch_size(query.batch_size);
-            let opened = timeout(patience.max(LONGEST_OUTAGE), command.batch()).await;
-            let opened = opened.map_err(|_| Transient("the server does not answer".into()))?;
-            let mut cursor = opened.map_err(classified)?;
-            while let Ok(Some(batch)) = timeout(patience, cursor.next()).await {
-                let batch = batch.map_err(classified)?;
+            let opened = self.within_deadline(&request, first_batch(command.batch())).await?;
+            let (mut cursor, mut next) = opened.map_err(classified)?;
+            while let Some(batch) = next {
                 if self.gave_up.lock().take().is_some() {
                     *self.unavailable_since.lock() = None;
                 }
                 if visit(batch.as_raw_document())?.is_break() {
                     break;
                 }
+                let reply = self.within_deadline(&get_more, cursor.try_next());
+                let Ok(reply) = timeout(patience, reply).await else { break };
+                next = reply?.map_err(classified)?;
             }
             Ok(())
         })
@@ -220,17 +251,28 @@ impl Connection {
         Ok((results, time))
     }
 
+    /// Waits for any of the driver's operations for as long as it shows signs of life, and gives its
+    /// outcome as it is. The outer error is [`Stalled`], after which a cursor must be dropped.
+    pub async fn within_deadline<T>(
+        &self,
+        request: &Request,
+        operation: impl Future<Output = mongodb::error::Result<T>>,
+    ) -> Result<mongodb::error::Result<T>> {
+        self.watchdog.guard(request, operation).await.map_err(Stalled::into_transient)
+    }
+
     /// Marks an operation's failure as worth another try or not. Once the deployment has been away
     /// for too long, every operation fails at once, or each collection would wait for it in turn.
     async fn watched<T>(
         &self,
+        request: &Request,
         operation: impl Future<Output = mongodb::error::Result<T>>,
     ) -> Result<T> {
         if let Some(why) = &*self.gave_up.lock() {
             return Err(anyhow!("{why}"));
         }
         let started = Instant::now();
-        let outcome = operation.await;
+        let outcome = self.within_deadline(request, operation).await?;
         let mut unavailable_since = self.unavailable_since.lock();
         let error = match outcome {
             Ok(value) => {
@@ -265,7 +307,7 @@ pub fn text(reply: &[u8], name: &str) -> Result<Option<String>> {
     Ok(raw::field(reply, name)?.and_then(|it| it.text()))
 }
 
-fn classified(error: mongodb::error::Error) -> Error {
+pub fn classified(error: mongodb::error::Error) -> Error {
     let message = failure::describe(&error);
     match failure::classify(&error) {
         Class::Unavailable | Class::Passing => Transient(message).into(),
@@ -278,10 +320,21 @@ pub fn plain(error: mongodb::error::Error) -> Error {
     anyhow!(failure::describe(&error))
 }
 
-async fn greet(options: ClientOptions) -> Result<(Client, Document)> {
-    let client = Client::with_options(options).map_err(plain)?;
-    let hello =
-        client.database("admin").run_command(doc! { "isMaster": 1 }).await.map_err(plain)?;
+/// Opens a cursor, and takes the batch that came with the reply.
+pub async fn first_batch(
+    opening: impl Future<Output = mongodb::error::Result<RawBatchCursor>>,
+) -> mongodb::error::Result<(RawBatchCursor, Option<RawBatch>)> {
+    let mut cursor = opening.await?;
+    let batch = cursor.try_next().await?;
+    Ok((cursor, batch))
+}
+
+async fn greet(options: &ClientOptions, watchdog: &Watchdog) -> Result<(Client, Document)> {
+    let client = Client::with_options(options.clone()).map_err(plain)?;
+    let (admin, command) = (client.database("admin"), doc! { "isMaster": 1 });
+    let request = Request::short("admin", &command);
+    let hello = watchdog.guard(&request, admin.run_command(command).into_future()).await;
+    let hello = hello.with_context(|| uri::hosts(options))?.map_err(plain)?;
     Ok((client, hello))
 }
 

@@ -1,6 +1,7 @@
 //! Asks every server of a deployment a question whose answer the client knows.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bson::{Binary, Bson, Decimal128, Document, doc};
@@ -10,12 +11,15 @@ use futures_util::future::join_all;
 use mongodb::Client;
 use mongodb::error::Error;
 use mongodb::options::{ClientOptions, ReadPreference};
+use tokio::time::timeout;
 
 use super::connection::{RUNTIME, plain};
 use super::failure::{self, Class};
 use super::operator::known_document;
+use super::request::Request;
 use super::topology::{self, documents};
 use super::uri;
+use crate::model::endpoint::Stalled;
 
 /// One server's answer.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,12 +48,12 @@ pub enum Health {
 }
 
 /// A checkup of each member, each shard's members and each `mongos` in the URI. It only reads.
-pub fn examine(uri: &str) -> Result<Vec<Checkup>> {
+pub fn examine(uri: &str, stall_timeout: Duration) -> Result<Vec<Checkup>> {
     RUNTIME.block_on(async {
         let options = uri::parse(uri).await?.options;
         let client = Client::with_options(options.clone()).map_err(plain)?;
-        let doctor = Doctor { options, client, question: Question::new()? };
-        let hello = run(&doctor.client, doc! { "isMaster": 1 }).await.map_err(plain)?;
+        let doctor = Doctor { options, client, stall_timeout, question: Question::new()? };
+        let hello = doctor.run(&doctor.client, doc! { "isMaster": 1 }).await.map_err(plain)?;
         let seeds: Vec<_> = doctor.options.hosts.iter().map(ToString::to_string).collect();
         Ok(match hello.get_str("setName") {
             Ok(name) => doctor.set(name, &doctor.client, seeds).await,
@@ -64,21 +68,30 @@ pub fn examine(uri: &str) -> Result<Vec<Checkup>> {
 struct Doctor {
     options: ClientOptions,
     client: Client,
+    stall_timeout: Duration,
     question: Question,
 }
 
 impl Doctor {
     fn direct(&self, address: &str) -> Result<Client, Error> {
-        let (mut options, hosts) = (self.options.clone(), vec![address.parse()?]);
-        // The routers behind a load balancer have no other address.
-        if options.load_balanced == Some(true) && options.hosts == hosts {
-            return Ok(self.client.clone());
-        }
-        options.hosts = hosts;
-        options.direct_connection = Some(true);
-        options.load_balanced = None;
-        options.repl_set_name = None;
-        Client::with_options(options)
+        Client::with_options(uri::for_one_server(&self.options, address.parse()?))
+    }
+
+    /// Every question has a quick answer, so a fixed timeout will do.
+    async fn answer<T>(
+        &self,
+        name: &str,
+        operation: impl IntoFuture<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        let stalled = |_| Error::custom(Stalled::after(name, self.stall_timeout));
+        timeout(self.stall_timeout, operation).await.map_err(stalled)?
+    }
+
+    /// Runs an admin command on any member, so that a set without a primary can be examined too.
+    async fn run(&self, client: &Client, command: Document) -> Result<Document, Error> {
+        let anywhere = ReadPreference::PrimaryPreferred { options: None };
+        let (admin, name) = (client.database("admin"), Request::short("admin", &command).command);
+        self.answer(&name, admin.run_command(command).selection_criteria(anywhere.into())).await
     }
 
     async fn each(&self, group: &str, addresses: Vec<String>) -> Vec<Checkup> {
@@ -91,7 +104,11 @@ impl Doctor {
 
     async fn ask(&self, address: &str) -> Result<Health, Error> {
         let client = self.direct(address)?;
-        run(&client, doc! { "ping": 1 }).await?;
+        self.run(&client, doc! { "ping": 1 }).await?;
+        self.answer("aggregate", self.put_question(&client)).await
+    }
+
+    async fn put_question(&self, client: &Client) -> Result<Health, Error> {
         // Every mongod has this collection, and only a real scan can meet the slot-based engine.
         let log = client.database("local").collection::<Document>("startup_log");
         let rows = if let Ok(Some(_)) = log.find_one(doc! {}).await {
@@ -110,7 +127,7 @@ impl Doctor {
     async fn set(&self, group: &str, member: &Client, mut addresses: Vec<String>) -> Vec<Checkup> {
         let checkup = |address, health| Checkup { group: group.into(), address, health };
         let mut others = Vec::new();
-        match run(member, doc! { "replSetGetConfig": 1 }).await {
+        match self.run(member, doc! { "replSetGetConfig": 1 }).await {
             Ok(reply) => {
                 let members = reply.get_document("config").into_iter();
                 addresses.clear();
@@ -123,7 +140,7 @@ impl Doctor {
                 }
             }
             Err(error) => {
-                let hello = run(member, doc! { "isMaster": 1 }).await.unwrap_or_default();
+                let hello = self.run(member, doc! { "isMaster": 1 }).await.unwrap_or_default();
                 let listed = topology::visible_members(&hello);
                 addresses = if listed.is_empty() { addresses } else { listed };
                 others.push(checkup("any hidden members".into(), health_of(&error)));
@@ -133,7 +150,7 @@ impl Doctor {
     }
 
     async fn shards(&self) -> Vec<Checkup> {
-        let reply = match run(&self.client, doc! { "listShards": 1 }).await {
+        let reply = match self.run(&self.client, doc! { "listShards": 1 }).await {
             Ok(reply) => reply,
             Err(error) => {
                 let (group, address) = ("shards".into(), "all".into());
@@ -148,7 +165,7 @@ impl Doctor {
         let addresses = topology::shard_members(shard);
         for address in &addresses {
             let Ok(member) = self.direct(address) else { continue };
-            if run(&member, doc! { "ping": 1 }).await.is_ok() {
+            if self.run(&member, doc! { "ping": 1 }).await.is_ok() {
                 return self.set(name, &member, addresses).await;
             }
         }
@@ -169,7 +186,8 @@ impl Doctor {
             let pipeline = pipeline.into_iter().chain(self.question.stages("$host".into()));
             let admin = self.client.database("admin");
             let rows = admin.aggregate(pipeline).selection_criteria(preference.into());
-            match async { rows.await?.try_collect::<Vec<_>>().await }.await {
+            let rows = async { rows.await?.try_collect::<Vec<_>>().await };
+            match self.answer("aggregate", rows).await {
                 Ok(rows) => met.extend(rows.iter().map(|row| {
                     (row.get_str("_id").unwrap_or_default().to_owned(), self.question.judge(row))
                 })),
@@ -196,12 +214,6 @@ impl Doctor {
             .map(|(address, health)| Checkup { group: shard.into(), address, health })
             .collect()
     }
-}
-
-/// Runs an admin command on any member, so that a set without a primary can be examined too.
-async fn run(client: &Client, command: Document) -> Result<Document, Error> {
-    let anywhere = ReadPreference::PrimaryPreferred { options: None };
-    client.database("admin").run_command(command).selection_criteria(anywhere.into()).await
 }
 
 fn health_of(error: &Error) -> Health {

@@ -2,6 +2,8 @@
 
 use mongodb::error::{Error, ErrorKind};
 
+use crate::model::endpoint::Stalled;
+
 const UNAUTHORIZED: i32 = 13;
 const NAMESPACE_NOT_FOUND: i32 = 26;
 
@@ -69,6 +71,9 @@ pub fn classify(error: &Error) -> Class {
 
 /// The driver's own texts include whole commands, replies and topologies.
 pub fn describe(error: &Error) -> String {
+    if let Some(stalled) = error.get_custom::<Stalled>() {
+        return stalled.to_string();
+    }
     match &*error.kind {
         ErrorKind::Command(command) if command.code == UNAUTHORIZED => {
             let (what, echo) = command

@@ -13,6 +13,7 @@ mod metadata;
 mod open;
 mod operator;
 mod ranges;
+mod request;
 mod sampling;
 mod shards;
 mod size;
@@ -20,6 +21,7 @@ mod stream;
 mod table;
 mod topology;
 pub(crate) mod uri;
+mod watchdog;
 mod writes;
 
 use std::collections::BTreeMap;
@@ -27,6 +29,7 @@ use std::num::NonZeroUsize;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bson::{RawDocumentBuf, doc, rawdoc};
@@ -49,6 +52,8 @@ pub struct MongoSettings {
     pub client_hashing: bool,
     /// Let a 4.2 server hash, although it cannot show that an array has odd keys.
     pub accept_renumbered_arrays: bool,
+    /// How long a request can show no sign of life. It holds for the other side's store too.
+    pub stall_timeout: Duration,
 }
 
 /// A read preference's mode.

@@ -15,7 +15,7 @@ use super::table::Collection;
 use super::writes::WriteCounts;
 use super::{Deployment, WIRE_VERSION_6_0};
 use crate::endpoints::definition::{BUCKETS_PREFIX, Options};
-use crate::model::endpoint::{Facts, Identity, KeyOrder, Listing, Reading, Transient};
+use crate::model::endpoint::{Facts, Identity, KeyOrder, Listing, Reading, Stalled, Transient};
 use crate::model::{Value, raw};
 
 pub fn open<'a>(
@@ -154,7 +154,12 @@ impl Collection<'_> {
 
     /// Asks again at once if the operator fails, since opening afresh would forget that it did.
     fn probe<T>(&self, ask: impl Fn(Option<&Operator>) -> Result<T>) -> Result<T> {
-        self.hashing(&ask)
-            .or_else(|error| if error.is::<Transient>() { self.hashing(&ask) } else { Err(error) })
+        self.hashing(&ask).or_else(|error| {
+            if error.is::<Transient>() && !error.is::<Stalled>() {
+                self.hashing(&ask)
+            } else {
+                Err(error)
+            }
+        })
     }
 }

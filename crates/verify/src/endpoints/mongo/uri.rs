@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
-use mongodb::options::{AuthMechanism, ClientOptions, ConnectionString, HostInfo, Tls, TlsOptions};
+use mongodb::options::{
+    AuthMechanism, ClientOptions, ConnectionString, HostInfo, ServerAddress, Tls, TlsOptions,
+};
 use percent_encoding::percent_decode_str;
 
 use super::failure;
@@ -88,6 +90,24 @@ pub async fn parse(uri: &str) -> Result<Parsed> {
         credential.username = None;
     }
     Ok(Parsed { options, srv_name })
+}
+
+/// The hosts that a URI names, or that its SRV records do.
+pub fn hosts(options: &ClientOptions) -> String {
+    Vec::from_iter(options.hosts.iter().map(ServerAddress::to_string)).join(",")
+}
+
+/// The same options for a direct connection to one of the deployment's servers.
+pub fn for_one_server(options: &ClientOptions, address: ServerAddress) -> ClientOptions {
+    let (mut options, hosts) = (options.clone(), vec![address]);
+    // The routers behind a load balancer have no other address.
+    if options.load_balanced != Some(true) || options.hosts != hosts {
+        options.hosts = hosts;
+        options.direct_connection = Some(true);
+        options.load_balanced = None;
+        options.repl_set_name = None;
+    }
+    options
 }
 
 /// The driver refuses some of what other drivers take. It still gets to refuse a typing error.

@@ -7,6 +7,7 @@ mod scan;
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use aws_config::Region;
@@ -14,6 +15,7 @@ use aws_sdk_dynamodb::Client;
 
 use self::conversion::Conversion;
 use self::item::KeySchema;
+use self::request::Requests;
 use self::scan::Items;
 use super::shared::aws;
 use super::shared::gather::Readers;
@@ -37,7 +39,8 @@ pub fn connect<'a>(
         .context("name the database that holds the tables, as in mongodb://HOST/DATABASE")
         .context(Side::Target)?;
     let source =
-        Tables::connect(&addresses.source, database, dynamodb, settings).context(Side::Source)?;
+        Tables::connect(&addresses.source, database, dynamodb, settings, mongo.stall_timeout)
+            .context(Side::Source)?;
     Ok(Box::new(move |observer| {
         let mut report = crate::compare::verify(
             Sides { source: &source, target: &*target },
@@ -53,6 +56,7 @@ pub fn connect<'a>(
 
 struct Tables {
     client: Client,
+    requests: Requests,
     region: String,
     /// The target's, since tables are in none.
     database: String,
@@ -68,6 +72,7 @@ impl Tables {
         database: &str,
         dynamodb: &DynamoDbSettings,
         settings: &Settings,
+        stall_timeout: Duration,
     ) -> Result<Self> {
         let region = address.trim_start_matches(DYNAMODB_SCHEME).trim_end_matches('/');
         ensure!(
@@ -86,6 +91,7 @@ impl Tables {
         let paced = share.and_then(|it| NonZeroU32::new(it.try_into().ok()?));
         Ok(Self {
             client: Client::new(&configuration),
+            requests: Requests::new(stall_timeout),
             region: region.to_string(),
             database: database.into(),
             settings: DynamoDbSettings {
@@ -115,7 +121,7 @@ impl Endpoint for Tables {
         let (mut listings, mut after) = (Vec::new(), None);
         loop {
             let list = self.client.list_tables().set_exclusive_start_table_name(after);
-            let page = request::first("ListTables", || list.clone().send())?;
+            let page = self.requests.send("ListTables", None, || list.clone().send())?;
             listings.extend(page.table_names().iter().map(|name| Listing {
                 namespace: Namespace::new(database, name),
                 content: Content::Documents,
@@ -132,7 +138,8 @@ impl Endpoint for Tables {
         ensure!(reading.filter.is_none(), "DynamoDB cannot apply a MongoDB query");
         let name = listing.namespace.collection.clone();
         let describe = self.client.describe_table().table_name(&name);
-        let table = request::send("DescribeTable", || describe.clone().send())?.table;
+        let table =
+            self.requests.send("DescribeTable", Some(&name), || describe.clone().send())?.table;
         let table = table.context("DynamoDB did not describe the table")?;
         let figure = |it: Option<i64>| it.unwrap_or(0).unsigned_abs();
         let facts = Facts {

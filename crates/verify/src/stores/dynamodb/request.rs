@@ -1,13 +1,19 @@
 //! Sends a request until DynamoDB has room for it, and says plainly why it failed.
 
 use std::error::Error;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use aws_sdk_dynamodb::error::{ProvideErrorMetadata, SdkError};
-use backon::{BlockingRetryable, ExponentialBuilder};
+use backon::{BackoffBuilder, ExponentialBuilder};
+use parking_lot::Mutex;
 
+use crate::model::Side;
 use crate::stores::shared::aws;
+use crate::stores::shared::deadline::Deadline;
+
+const WARN_EVERY: Duration = Duration::from_secs(10);
 
 const THROTTLED: [&str; 4] = [
     "ProvisionedThroughputExceededException",
@@ -26,53 +32,96 @@ pub fn pauses() -> ExponentialBuilder {
         .without_max_times()
 }
 
-/// For a request that may be the first: an endpoint that cannot be reached is a mistake.
-pub fn first<T, E, F>(action: &str, request: impl Fn() -> F) -> Result<T>
-where
-    E: Error + ProvideErrorMetadata + Send + Sync + 'static,
-    F: Future<Output = Result<T, SdkError<E>>>,
-{
-    repeat(action, request, false)
+/// Sends the requests to one region.
+pub struct Requests {
+    deadline: Deadline,
+    /// When the user was last told of a retry.
+    warned_at: Mutex<Option<Instant>>,
 }
 
-/// For any later request: the endpoint will be back.
-pub fn send<T, E, F>(action: &str, request: impl Fn() -> F) -> Result<T>
-where
-    E: Error + ProvideErrorMetadata + Send + Sync + 'static,
-    F: Future<Output = Result<T, SdkError<E>>>,
-{
-    repeat(action, request, true)
-}
+impl Requests {
+    pub fn new(stall_timeout: Duration) -> Self {
+        let deadline = Deadline::new(Side::Source, stall_timeout, false);
+        Self { deadline, warned_at: Mutex::default() }
+    }
 
-fn repeat<T, E, F>(action: &str, request: impl Fn() -> F, was_reached: bool) -> Result<T>
-where
-    E: Error + ProvideErrorMetadata + Send + Sync + 'static,
-    F: Future<Output = Result<T, SdkError<E>>>,
-{
-    let passes = |error: &SdkError<E>| match error {
-        SdkError::ServiceError(refusal) => {
-            refusal.raw().status().is_server_error()
-                || error.code().is_some_and(|code| THROTTLED.contains(&code))
-        }
-        SdkError::ConstructionFailure(_) => false,
-        SdkError::DispatchFailure(failure) if !failure.is_io() && !failure.is_timeout() => false,
-        _ => was_reached,
-    };
-    let attempt = || aws::wait(request()).map_err(Box::new);
-    // The pauses alone do not bound it, since a try that gets no answer takes minutes.
-    let started = Instant::now();
-    let is_repeated = |error: &SdkError<E>| passes(error) && started.elapsed() < aws::PATIENCE;
-    attempt.retry(pauses()).when(|error| is_repeated(error)).call().map_err(|error| {
-        let why = match error.code() {
-            // After its first line, a message about a signature can quote the session's token.
-            Some(code) => {
-                format!(
-                    "{code}: {}",
-                    error.message().and_then(|it| it.lines().next()).unwrap_or("")
-                )
+    /// Sends a request about a table. One that names no table may be the run's first, so for that
+    /// an endpoint that cannot be reached is a mistake, and not an outage.
+    pub fn send<T, E, F>(
+        &self,
+        action: &str,
+        table: Option<&str>,
+        request: impl Fn() -> F,
+    ) -> Result<T>
+    where
+        E: Error + ProvideErrorMetadata + Send + Sync + 'static,
+        F: Future<Output = Result<T, SdkError<E>>>,
+    {
+        let name = table.map_or_else(|| action.into(), |table| format!("{action} on {table}"));
+        let (started, mut pauses) = (Instant::now(), pauses().build());
+        self.deadline.retry(|| {
+            loop {
+                let error = match self.deadline.wait(&name, request())? {
+                    Ok(reply) => return Ok(reply),
+                    Err(error) => error,
+                };
+                let class = classify(&error);
+                let error = anyhow!("dynamodb:{action} failed: {}", describe(error));
+                let limit = match class {
+                    Class::Throttled => aws::PATIENCE,
+                    Class::Failing => aws::LONGEST_OUTAGE,
+                    Class::Unreachable if table.is_some() => aws::LONGEST_OUTAGE,
+                    Class::Unreachable | Class::Lasting => return Err(error),
+                };
+                match pauses.next().filter(|_| started.elapsed() < limit) {
+                    Some(pause) => {
+                        self.warn(&error);
+                        thread::sleep(pause);
+                    }
+                    // Each table has a capacity of its own.
+                    None if class == Class::Throttled => return Err(error),
+                    None => return Err(self.deadline.give_up(&error)),
+                }
             }
-            None => format!("{:#}", anyhow::Error::new(*error)),
-        };
-        anyhow!("dynamodb:{action} failed: {why}")
-    })
+        })
+    }
+
+    fn warn(&self, error: &anyhow::Error) {
+        let mut warned_at = self.warned_at.lock();
+        if warned_at.is_none_or(|it| it.elapsed() >= WARN_EVERY) {
+            *warned_at = Some(Instant::now());
+            tracing::warn!("{}: {error:#}; trying again", self.deadline.side);
+        }
+    }
+}
+
+/// Why a request failed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Class {
+    Throttled,
+    /// The service answered with an error of its own.
+    Failing,
+    Unreachable,
+    /// It would fail again.
+    Lasting,
+}
+
+fn classify<E: ProvideErrorMetadata>(error: &SdkError<E>) -> Class {
+    match error {
+        _ if error.code().is_some_and(|code| THROTTLED.contains(&code)) => Class::Throttled,
+        SdkError::ServiceError(it) if it.raw().status().is_server_error() => Class::Failing,
+        SdkError::ServiceError(_) | SdkError::ConstructionFailure(_) => Class::Lasting,
+        SdkError::DispatchFailure(it) if !it.is_io() && !it.is_timeout() => Class::Lasting,
+        _ => Class::Unreachable,
+    }
+}
+
+fn describe<E: Error + ProvideErrorMetadata + Send + Sync + 'static>(error: SdkError<E>) -> String {
+    match error.code() {
+        // After its first line, a message about a signature can quote the session's token.
+        Some(code) => {
+            format!("{code}: {}", error.message().and_then(|it| it.lines().next()).unwrap_or(""))
+        }
+        None => format!("{:#}", anyhow::Error::new(error)),
+    }
 }

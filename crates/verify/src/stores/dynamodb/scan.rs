@@ -52,13 +52,14 @@ impl Items<'_> {
 
     /// A page can be short or empty. Only the lack of a last key ends a scan.
     fn pages(
+        &self,
         scan: &ScanFluentBuilder,
         mut visit: impl FnMut(ScanOutput) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
         let mut after = None;
         loop {
             let next = || scan.clone().set_exclusive_start_key(after.clone()).send();
-            let mut page = request::send("Scan", next)?;
+            let mut page = self.tables.requests.send("Scan", Some(&self.name), next)?;
             after = page.last_evaluated_key.take().filter(|it| !it.is_empty());
             if visit(page)?.is_break() || after.is_none() {
                 return Ok(());
@@ -73,7 +74,10 @@ impl Items<'_> {
     }
 
     pub fn first_page(&self) -> Result<Vec<Vec<u8>>> {
-        let page = request::send("Scan", || self.scan(Some(FIRST_PAGE)).send())?;
+        let page = self
+            .tables
+            .requests
+            .send("Scan", Some(&self.name), || self.scan(Some(FIRST_PAGE)).send())?;
         Ok(self.encode(page.items.unwrap_or_default())?.into_iter().map(|it| it.1).collect())
     }
 
@@ -110,7 +114,10 @@ impl Items<'_> {
             let wanted = KeysAndAttributes::builder().set_keys(Some(keys)).consistent_read(true);
             let get =
                 self.tables.client.batch_get_item().request_items(&self.name, wanted.build()?);
-            let reply = request::send("BatchGetItem", || get.clone().send())?;
+            let reply = self
+                .tables
+                .requests
+                .send("BatchGetItem", Some(&self.name), || get.clone().send())?;
             let items = reply.responses.into_iter().flatten().flat_map(|(_, items)| items);
             let left = reply.unprocessed_keys.into_iter().flatten().flat_map(|(_, it)| it.keys);
             keys = left.collect();
@@ -131,7 +138,7 @@ impl Stored for Items<'_> {
         let mut total = 0;
         let count = |segment: &ScanFluentBuilder, deliver: &mut Deliver<u32>| {
             let counting = segment.clone().select(Select::Count);
-            Self::pages(&counting, |page| Ok(deliver(page.count.unsigned_abs())))
+            self.pages(&counting, |page| Ok(deliver(page.count.unsigned_abs())))
         };
         self.tables.readers.gather(&self.segments(), count, |count| {
             total += u64::from(count);
@@ -151,7 +158,7 @@ impl Stored for Items<'_> {
         let read = |start: &u64, deliver: &mut Deliver<Page>| {
             let scan = self.scan(Some(length)).segment(*start as i32);
             let mut left = length;
-            Self::pages(&scan.total_segments((runs * choices) as i32), |page| {
+            self.pages(&scan.total_segments((runs * choices) as i32), |page| {
                 left -= page.count;
                 let flow = deliver(self.encode(page.items.unwrap_or_default())?);
                 Ok(if left > 0 { flow } else { ControlFlow::Break(()) })
@@ -170,7 +177,7 @@ impl Stored for Items<'_> {
         let sink: &mut DocumentSink =
             &mut |key, item| sink(Entry { key, hash: 0, locator: 0 }, item);
         let read = |segment: &ScanFluentBuilder, deliver: &mut Deliver<Page>| {
-            Self::pages(segment, |page| Ok(deliver(self.encode(page.items.unwrap_or_default())?)))
+            self.pages(segment, |page| Ok(deliver(self.encode(page.items.unwrap_or_default())?)))
         };
         match part {
             Part::Range(None, None) => self.read(&self.segments(), read, sink),

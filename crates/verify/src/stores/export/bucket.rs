@@ -14,11 +14,16 @@ use futures_util::TryStreamExt;
 use object_store::aws::{AmazonS3Builder, AwsCredential};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
-use object_store::{CredentialProvider, GetOptions, ObjectMeta, ObjectStore, RetryConfig};
+use object_store::{
+    ClientOptions, CredentialProvider, GetOptions, ObjectMeta, ObjectStore, RetryConfig,
+};
 use tokio::sync::Mutex;
 
 use crate::stores::S3_SCHEME;
 use crate::stores::shared::aws;
+use crate::stores::shared::deadline::Deadline;
+
+const LIST: &str = "ListObjectsV2";
 
 pub struct Bucket {
     store: Box<dyn ObjectStore>,
@@ -26,16 +31,23 @@ pub struct Bucket {
     name: String,
     /// The export's prefix in it.
     pub root: Path,
+    /// A folder on this machine has none.
+    deadline: Option<Deadline>,
 }
 
 impl Bucket {
-    pub fn open(address: &str) -> Result<Self> {
+    pub fn open(address: &str, deadline: Deadline) -> Result<Self> {
         let Some(place) = address.strip_prefix(S3_SCHEME) else {
             let store = LocalFileSystem::new_with_prefix(address)?;
             let is_folder = std::path::Path::new(address).is_dir();
             ensure!(is_folder, "name the folder that holds DATABASE/COLLECTION/, and not a file");
             let name = address.trim_end_matches('/').into();
-            return Ok(Self { store: Box::new(store), name, root: Path::default() });
+            return Ok(Self {
+                store: Box::new(store),
+                name,
+                root: Path::default(),
+                deadline: None,
+            });
         };
         let (bucket, prefix) = place.split_once('/').unwrap_or((place, ""));
         let is_plain = |it: u8| it.is_ascii_alphanumeric() || b"-._".contains(&it);
@@ -44,7 +56,8 @@ impl Bucket {
             "expected s3://BUCKET/PREFIX; keys come from the standard AWS configuration"
         );
         let store = Box::new(s3(bucket)?.build().map_err(plain)?);
-        Ok(Self { store, name: format!("{S3_SCHEME}{bucket}"), root: Path::parse(prefix)? })
+        let name = format!("{S3_SCHEME}{bucket}");
+        Ok(Self { store, name, root: Path::parse(prefix)?, deadline: Some(deadline) })
     }
 
     /// What the user would call an object or a folder.
@@ -59,17 +72,25 @@ impl Bucket {
 
     /// Every object in a folder or below it, by name.
     pub fn list(&self, folder: &Path) -> Result<Vec<ObjectMeta>> {
-        let listed = aws::wait(async { self.store.list(Some(folder)).try_collect().await });
-        let mut objects: Vec<ObjectMeta> =
-            listed.map_err(plain).with_context(|| self.cannot_list(folder))?;
+        let listed = self.send(LIST, folder, |request| {
+            let mut listing = aws::wait(async { self.store.list(Some(folder)) });
+            let mut objects = Vec::new();
+            while let Some(object) = self.wait(request, listing.try_next())? {
+                objects.push(object);
+            }
+            Ok(objects)
+        });
+        let mut objects = listed.with_context(|| self.cannot_list(folder))?;
         objects.sort_unstable_by(|a, b| a.location.cmp(&b.location));
         Ok(objects)
     }
 
     /// The folders and the objects that are right under the export's prefix.
     pub fn top(&self) -> Result<(Vec<Path>, Vec<ObjectMeta>)> {
-        let listed = aws::wait(self.store.list_with_delimiter(Some(&self.root)));
-        let listed = listed.map_err(plain).with_context(|| self.cannot_list(&self.root))?;
+        let list =
+            |request: &str| self.wait(request, self.store.list_with_delimiter(Some(&self.root)));
+        let listed =
+            self.send(LIST, &self.root, list).with_context(|| self.cannot_list(&self.root))?;
         Ok((listed.common_prefixes, listed.objects))
     }
 
@@ -81,10 +102,43 @@ impl Bucket {
     pub fn read(&self, object: &ObjectMeta, range: Range<u64>) -> Result<Bytes> {
         let options =
             GetOptions::new().with_range(Some(range.clone())).with_if_match(object.e_tag.clone());
-        let read = async { self.store.get_opts(&object.location, options).await?.bytes().await };
-        let bytes = aws::wait(read).map_err(plain)?;
+        let bytes = self.send("GetObject", &object.location, |request| {
+            let reply =
+                self.wait(request, self.store.get_opts(&object.location, options.clone()))?;
+            if self.deadline.is_none() {
+                return self.wait(request, reply.bytes());
+            }
+            // Each piece of the body is a sign of life, so a slow download is not cut off.
+            let mut bytes = Vec::with_capacity((range.end - range.start) as usize);
+            let mut body = reply.into_stream();
+            while let Some(piece) = self.wait(request, body.try_next())? {
+                bytes.extend_from_slice(&piece);
+            }
+            Ok(bytes.into())
+        })?;
         ensure!(bytes.len() as u64 == range.end - range.start, "it is shorter than was listed");
         Ok(bytes)
+    }
+
+    /// Makes a request, and repeats it if it stalls. `attempt` is given the request's name.
+    fn send<T>(&self, action: &str, path: &Path, attempt: impl Fn(&str) -> Result<T>) -> Result<T> {
+        let request = format!("{action} on {}", self.name_of(path));
+        match &self.deadline {
+            Some(deadline) => deadline.retry(|| attempt(&request)),
+            None => attempt(&request),
+        }
+    }
+
+    /// Waits for a reply, or for the next piece of one.
+    fn wait<T>(
+        &self,
+        request: &str,
+        step: impl Future<Output = object_store::Result<T>>,
+    ) -> Result<T> {
+        match &self.deadline {
+            Some(deadline) => deadline.wait(request, step)?.map_err(plain),
+            None => aws::wait(step).map_err(plain),
+        }
     }
 }
 
@@ -97,6 +151,8 @@ fn s3(bucket: &str) -> Result<AmazonS3Builder> {
     let provider = configuration.credentials_provider().context("AWS has no credentials")?;
     let mut builder = AmazonS3Builder::new()
         .with_bucket_name(bucket)
+        // Its own timeout is for a whole download, and it retries in silence.
+        .with_client_options(ClientOptions::new().with_timeout_disabled())
         .with_credentials(Arc::new(Keys { provider, current: Mutex::default() }))
         .with_retry(RetryConfig { retry_timeout: aws::PATIENCE, ..RetryConfig::default() });
     if let Some(region) = configuration.region() {

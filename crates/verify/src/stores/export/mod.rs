@@ -28,6 +28,7 @@ use self::file::File;
 use self::layout::Place;
 use self::table::Files;
 use super::shared::aws;
+use super::shared::deadline::Deadline;
 use super::shared::gather::Readers;
 use super::{Connected, ExportSettings};
 use crate::compare::{Observer, Settings, retry};
@@ -57,7 +58,8 @@ pub fn connect<'a>(
     settings: &'a Settings,
 ) -> Result<Connected<'a>> {
     let source = crate::endpoints::connect(&addresses.source, mongo).context(Side::Source)?;
-    let bucket = Arc::new(Bucket::open(&addresses.target).context(Side::Target)?);
+    let deadline = Deadline::new(Side::Target, mongo.stall_timeout, export.following.is_some());
+    let bucket = Arc::new(Bucket::open(&addresses.target, deadline).context(Side::Target)?);
     let export = Export::list(&*source, bucket, export, settings)?;
     Ok(Box::new(move |observer| match export.settings.following.clone() {
         Some(following) => follow::follow(&*source, export, &following, settings, observer),

@@ -3,7 +3,6 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use aws_config::timeout::TimeoutConfig;
 use aws_config::{BehaviorVersion, ConfigLoader};
 use aws_smithy_http_client::proxy::ProxyConfig;
 use aws_smithy_http_client::tls::Provider;
@@ -17,8 +16,12 @@ static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     runtime.expect("a thread starts")
 });
 
-/// How long a request is repeated for, while it is throttled or the service is away.
+/// How long a request is repeated for, while it is throttled.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(180);
+
+/// How long a request is repeated for, while the service is away. With the last pause and the last
+/// try, that is under three minutes.
+pub(crate) const LONGEST_OUTAGE: Duration = Duration::from_secs(135);
 
 /// Runs a request on this thread.
 pub fn wait<T>(future: impl Future<Output = T>) -> T {
@@ -34,8 +37,5 @@ pub fn configuration() -> ConfigLoader {
         connector.set_sleep_impl(components.and_then(|it| it.sleep_impl()));
         connector.tls_provider(Provider::Rustls(CryptoMode::Ring)).build()
     });
-    let timeouts = TimeoutConfig::builder().operation_attempt_timeout(Duration::from_secs(60));
-    aws_config::defaults(BehaviorVersion::latest())
-        .http_client(client)
-        .timeout_config(timeouts.build())
+    aws_config::defaults(BehaviorVersion::latest()).http_client(client)
 }
