@@ -59,6 +59,7 @@ pub mod endpoints;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
 pub mod model;
+mod request_log;
 mod sort;
 pub mod state;
 pub mod stores;

@@ -21,5 +21,6 @@ mod shards;
 mod stalls;
 mod stores;
 mod support;
+mod verbose;
 mod versions;
 mod writes;

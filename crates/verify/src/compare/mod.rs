@@ -161,6 +161,7 @@ impl<'a> Run<'a> {
     /// A [`retry`] that says now and then why progress has stopped.
     fn retry<T>(&self, side: Side, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
         const SAY_EVERY: Duration = Duration::from_secs(10);
+        let _span = tracing::info_span!("request", %side).entered();
         let mut stalls = 0;
         retry(|| {
             if let Some(why) = self.given_up[side].get() {

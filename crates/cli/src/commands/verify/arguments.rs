@@ -134,6 +134,10 @@ pub struct Verify {
     #[arg(long, help_heading = OUTPUT)]
     pub(super) json: bool,
 
+    /// Log each request on standard error, with its time and size, and none of its data
+    #[arg(long, short, help_heading = OUTPUT)]
+    pub(super) verbose: bool,
+
     #[command(flatten)]
     pub(super) stores: StoreArguments,
 }

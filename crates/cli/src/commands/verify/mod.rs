@@ -46,7 +46,7 @@ struct Listener {
 impl Verify {
     pub fn run(self) -> Result<ExitCode> {
         allocator::give_back_large_buffers();
-        log::start();
+        log::start(self.verbose);
         // As text, so that a broken pipe in here is not taken for the report's reader leaving.
         print(&self.conclude().map_err(|error| anyhow!("{error:#}"))?, self.json)
     }

@@ -12,6 +12,8 @@ mod parquet;
 mod s3;
 #[cfg(feature = "aws")]
 mod stalls;
+#[cfg(feature = "aws")]
+mod verbose;
 
 use std::process::Command;
 

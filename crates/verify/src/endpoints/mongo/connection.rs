@@ -17,7 +17,7 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::failure::{self, Class, Refused};
-use super::request::Request;
+use super::request::{Reply, Request};
 use super::watchdog::Watchdog;
 use super::{MongoSettings, ReadFrom, topology, uri};
 use crate::model::endpoint::{Stalled, Transient};
@@ -119,7 +119,7 @@ impl Connection {
                 let command = doc! { "ping": 1 };
                 let request = Request::short("admin", &command);
                 let ping = admin.run_command(command).selection_criteria(preference.clone().into());
-                let reply = watchdog.guard(&request, ping.into_future()).await;
+                let reply = watchdog.send(&request, ping.into_future()).await;
                 let reply = reply.with_context(|| hosts.clone())?;
                 reply.map_err(plain).context("no member suits the read preference")?;
             }
@@ -253,17 +253,18 @@ impl Connection {
 
     /// Waits for any of the driver's operations for as long as it shows signs of life, and gives its
     /// outcome as it is. The outer error is [`Stalled`], after which a cursor must be dropped.
-    pub async fn within_deadline<T>(
+    /// The request is logged.
+    pub async fn within_deadline<T: Reply>(
         &self,
         request: &Request,
         operation: impl Future<Output = mongodb::error::Result<T>>,
     ) -> Result<mongodb::error::Result<T>> {
-        self.watchdog.guard(request, operation).await.map_err(Stalled::into_transient)
+        self.watchdog.send(request, operation).await.map_err(Stalled::into_transient)
     }
 
     /// Marks an operation's failure as worth another try or not. Once the deployment has been away
     /// for too long, every operation fails at once, or each collection would wait for it in turn.
-    async fn watched<T>(
+    async fn watched<T: Reply>(
         &self,
         request: &Request,
         operation: impl Future<Output = mongodb::error::Result<T>>,
@@ -333,7 +334,7 @@ async fn greet(options: &ClientOptions, watchdog: &Watchdog) -> Result<(Client, 
     let client = Client::with_options(options.clone()).map_err(plain)?;
     let (admin, command) = (client.database("admin"), doc! { "isMaster": 1 });
     let request = Request::short("admin", &command);
-    let hello = watchdog.guard(&request, admin.run_command(command).into_future()).await;
+    let hello = watchdog.send(&request, admin.run_command(command).into_future()).await;
     let hello = hello.with_context(|| uri::hosts(options))?.map_err(plain)?;
     Ok((client, hello))
 }

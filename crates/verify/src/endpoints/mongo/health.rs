@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use tokio::time::timeout;
 
 use super::connection::RUNTIME;
+use super::request::Request;
 use super::{Deployment, topology};
 use crate::model::endpoint::Health;
 
@@ -76,7 +77,11 @@ impl Deployment {
             }
         };
         let admin = client.database("admin");
-        timeout(PATIENCE, admin.run_command(doc! { "isMaster": 1 })).await.ok()?.ok()
+        let command = doc! { "isMaster": 1 };
+        let (request, started) = (Request::short("admin", &command), Instant::now());
+        let reply = timeout(PATIENCE, admin.run_command(command)).await.ok();
+        request.log(address, started, reply.as_ref());
+        reply?.ok()
     }
 
     /// A client that sends no credentials.

@@ -1,12 +1,17 @@
-//! The name of a request to MongoDB, and the comment by which a server can be asked about it.
+//! Describes a request to MongoDB, for messages, for the log and for finding it on a server.
 
 use std::fmt;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
 
 use bson::oid::ObjectId;
 use bson::raw::cstr;
 use bson::{Document, RawDocumentBuf};
+use mongodb::error::Error;
+use mongodb::raw_batch_cursor::{RawBatch, RawBatchCursor};
+
+use crate::request_log::{self, Outcome};
 
 /// Describes a command without any of its arguments, so it is safe to print.
 #[derive(Clone)]
@@ -63,6 +68,26 @@ impl Request {
         }
     }
 
+    /// Logs how the request ended. It has no outcome if it stalled.
+    pub fn log(
+        &self,
+        endpoint: &str,
+        started: Instant,
+        outcome: Option<&Result<impl Reply, Error>>,
+    ) {
+        if !request_log::is_enabled() {
+            return;
+        }
+        let outcome = match outcome {
+            Some(Ok(reply)) => reply.measure(),
+            Some(Err(_)) => Some(Outcome::Failed),
+            None => Some(Outcome::Stalled),
+        };
+        if let Some(outcome) = outcome {
+            request_log::log(endpoint, &self.command, &self.namespace(), started, outcome);
+        }
+    }
+
     pub fn namespace(&self) -> String {
         match &self.collection {
             Some(collection) => format!("{}.{collection}", self.database),
@@ -74,5 +99,35 @@ impl Request {
 impl fmt::Display for Request {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} on {}", self.command, self.namespace())
+    }
+}
+
+/// What one of the driver's operations gives.
+pub trait Reply {
+    /// Its size, or nothing if the driver gave it without asking a server.
+    fn measure(&self) -> Option<Outcome>;
+}
+
+impl Reply for Document {
+    fn measure(&self) -> Option<Outcome> {
+        let batch = self.get_document("cursor").and_then(|it| it.get_array("firstBatch"));
+        let bytes = self.to_vec().map_or(0, |it| it.len());
+        Some(Outcome::Received { bytes, documents: batch.map_or(0, Vec::len) })
+    }
+}
+
+/// A cursor's next batch.
+impl Reply for Option<RawBatch> {
+    fn measure(&self) -> Option<Outcome> {
+        let batch = self.as_ref()?;
+        let documents = batch.doc_slices().map_or(0, |it| it.into_iter().count());
+        Some(Outcome::Received { bytes: batch.as_raw_document().as_bytes().len(), documents })
+    }
+}
+
+/// A new cursor and its first batch.
+impl Reply for (RawBatchCursor, Option<RawBatch>) {
+    fn measure(&self) -> Option<Outcome> {
+        self.1.measure()
     }
 }

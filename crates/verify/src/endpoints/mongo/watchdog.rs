@@ -24,7 +24,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::failure::{self, Class};
-use super::request::Request;
+use super::request::{Reply, Request};
 use super::{topology, uri};
 use crate::model::endpoint::Stalled;
 
@@ -39,6 +39,8 @@ const KILL_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct Watchdog {
     stall_timeout: Duration,
     options: ClientOptions,
+    /// What the log calls the deployment.
+    hosts: String,
     /// The members that documents are read from.
     preference: ReadPreference,
     /// Every server that a request can go to. The driver does not say which one it chose.
@@ -70,8 +72,13 @@ impl Watchdog {
         (own_options.min_pool_size, own_options.max_pool_size) = (None, None);
         // What cuts one connection off may cut off the idle ones too, so a retry takes none of those.
         options.max_idle_time.get_or_insert(stall_timeout);
-        let watchdog =
-            Self { stall_timeout, options: own_options, preference, servers: Arc::default() };
+        let watchdog = Self {
+            stall_timeout,
+            hosts: uri::hosts(options),
+            options: own_options,
+            preference,
+            servers: Arc::default(),
+        };
         let servers = watchdog.servers.clone();
         options.sdam_event_handler = Some(EventHandler::callback(move |event| match event {
             SdamEvent::ServerDescriptionChanged(change) => {
@@ -88,8 +95,20 @@ impl Watchdog {
         watchdog
     }
 
+    /// Sends a request under the deadline, and logs it.
+    pub async fn send<T: Reply>(
+        &self,
+        request: &Request,
+        operation: impl Future<Output = Result<T, Error>>,
+    ) -> Result<Result<T, Error>, Stalled> {
+        let started = Instant::now().into_std();
+        let outcome = self.guard(request, operation).await;
+        request.log(&self.hosts, started, outcome.as_ref().ok());
+        outcome
+    }
+
     /// Waits for a request for as long as it shows signs of life. A quick one costs nothing more.
-    pub async fn guard<T>(
+    async fn guard<T>(
         &self,
         request: &Request,
         operation: impl Future<Output = T>,
@@ -99,7 +118,7 @@ impl Watchdog {
             Either::Right((stalled, _)) => stalled,
         };
         if let Some(comment) = &request.comment {
-            let kill = |(client, is_router)| kill(client, is_router, comment);
+            let kill = |(client, is_router)| self.kill(client, is_router, comment);
             let kills = join_all(self.clients().into_iter().map(kill));
             let _ = timeout(KILL_TIMEOUT.min(self.stall_timeout), Box::pin(kills)).await;
         }
@@ -138,7 +157,7 @@ impl Watchdog {
         let comment = request.comment.as_deref()?;
         let ask = async |(client, is_router): (Client, bool)| match is_router {
             true => self.ask_router(&client, request, comment).await,
-            false => operations(&client, doc! {}, comment).await.ok().flatten(),
+            false => self.operations(&client, doc! {}, comment).await.ok().flatten(),
         };
         let mut answers = FuturesUnordered::from_iter(self.clients().into_iter().map(ask));
         while let Some(answer) = answers.next().await {
@@ -158,7 +177,7 @@ impl Watchdog {
     ) -> Option<Sighting> {
         // A load balancer can send this check to another mongos than the request.
         if self.options.load_balanced != Some(true) {
-            operations(router, doc! { "localOps": true }, comment).await.ok()??;
+            self.operations(router, doc! { "localOps": true }, comment).await.ok()??;
         }
         let preference =
             if request.on_primary { ReadPreference::Primary } else { self.preference.clone() };
@@ -176,14 +195,13 @@ impl Watchdog {
                     doc! { "listDatabases": 1, "nameOnly": true, "authorizedDatabases": true },
                 ),
             };
-            let database = router.database(database);
-            let reply = database.run_command(command).selection_criteria(preference.clone().into());
+            let reply = self.run(router, database, command, preference.clone());
             reply.await.map_or_else(|error| is_refusal(&error), |_| true)
         };
         // With the inprog privilege the shards' operations can be seen. That asks one member of each
         // shard, which is sure to be the right one only if it is the primary.
         if preference == ReadPreference::Primary {
-            let check = timeout(self.stall_timeout / 3, operations(router, doc! {}, comment));
+            let check = timeout(self.stall_timeout / 3, self.operations(router, doc! {}, comment));
             match check.await {
                 Ok(Ok(Some(Sighting::Hidden)) | Err(_)) | Err(_) => {}
                 Ok(Ok(seen)) => return seen,
@@ -204,56 +222,76 @@ impl Watchdog {
         });
         clients.collect()
     }
-}
 
-/// What a server shows of the request with that comment, or nothing if it is not running it.
-async fn operations(
-    server: &Client,
-    scope: Document,
-    comment: &str,
-) -> Result<Option<Sighting>, Error> {
-    // The check looks for itself too. A service that does not show it would not show the request.
-    let own_comment = format!("{comment}-check");
-    let filter = doc! { "$or": [
-        { "command.comment": { "$in": [comment, &own_comment] } },
-        { "cursor.originatingCommand.comment": comment },
-    ] };
-    let fields = doc! { "opid": 1, "numYields": 1, "command.comment": 1 };
-    let command = doc! {
-        "aggregate": 1,
-        "pipeline": [{ "$currentOp": scope }, { "$match": filter }, { "$project": fields }],
-        "cursor": { "batchSize": i32::MAX },
-        "comment": &own_comment,
-    };
-    let reply = match server.database("admin").run_command(command).await {
-        Err(error) if is_refusal(&error) => return Ok(Some(Sighting::Hidden)),
-        reply => reply?,
-    };
-    let cursor = reply.get_document("cursor").into_iter();
-    let rows = cursor.flat_map(|it| topology::documents(it, "firstBatch")).cloned();
-    let (checks, mut found): (Vec<_>, Vec<_>) = rows.partition(|row| {
-        row.get_document("command")
-            .and_then(|it| it.get_str("comment"))
-            .is_ok_and(|it| it == own_comment)
-    });
-    // Shards answer in any order.
-    found.sort_by_key(|row| row.get("opid").map(Bson::to_string));
-    Ok(match (found.is_empty(), checks.is_empty()) {
-        (false, _) => Some(Sighting::Operations(found)),
-        (true, true) => Some(Sighting::Hidden),
-        (true, false) => None,
-    })
-}
+    /// What a server shows of the request with that comment, or nothing if it is not running it.
+    async fn operations(
+        &self,
+        server: &Client,
+        scope: Document,
+        comment: &str,
+    ) -> Result<Option<Sighting>, Error> {
+        // The check looks for itself too. A service that does not show it would not show the request.
+        let own_comment = format!("{comment}-check");
+        let filter = doc! { "$or": [
+            { "command.comment": { "$in": [comment, &own_comment] } },
+            { "cursor.originatingCommand.comment": comment },
+        ] };
+        let fields = doc! { "opid": 1, "numYields": 1, "command.comment": 1 };
+        let command = doc! {
+            "aggregate": 1,
+            "pipeline": [{ "$currentOp": scope }, { "$match": filter }, { "$project": fields }],
+            "cursor": { "batchSize": i32::MAX },
+            "comment": &own_comment,
+        };
+        let reply = match self.run(server, "admin", command, ReadPreference::Primary).await {
+            Err(error) if is_refusal(&error) => return Ok(Some(Sighting::Hidden)),
+            reply => reply?,
+        };
+        let cursor = reply.get_document("cursor").into_iter();
+        let rows = cursor.flat_map(|it| topology::documents(it, "firstBatch")).cloned();
+        let (checks, mut found): (Vec<_>, Vec<_>) = rows.partition(|row| {
+            row.get_document("command")
+                .and_then(|it| it.get_str("comment"))
+                .is_ok_and(|it| it == own_comment)
+        });
+        // Shards answer in any order.
+        found.sort_by_key(|row| row.get("opid").map(Bson::to_string));
+        Ok(match (found.is_empty(), checks.is_empty()) {
+            (false, _) => Some(Sighting::Operations(found)),
+            (true, true) => Some(Sighting::Hidden),
+            (true, false) => None,
+        })
+    }
 
-/// Kills a request, so that retries do not pile scans up. A mongos passes that on to its shards.
-///
-/// The ids are looked up afresh, since a server that has restarted gives old ids to other work.
-async fn kill(server: Client, is_router: bool, comment: &str) {
-    let scope = doc! { "localOps": is_router };
-    if let Ok(Some(Sighting::Operations(found))) = operations(&server, scope, comment).await {
-        for id in found.iter().filter_map(|operation| operation.get("opid")) {
-            let _ = server.database("admin").run_command(doc! { "killOp": 1, "op": id }).await;
+    /// Kills a request, so that retries do not pile scans up. A mongos passes that on to its shards.
+    ///
+    /// The ids are looked up afresh, since a server that has restarted gives old ids to other work.
+    async fn kill(&self, server: Client, is_router: bool, comment: &str) {
+        let scope = doc! { "localOps": is_router };
+        if let Ok(Some(Sighting::Operations(found))) =
+            self.operations(&server, scope, comment).await
+        {
+            for id in found.iter().filter_map(|operation| operation.get("opid")) {
+                let _ = self
+                    .run(&server, "admin", doc! { "killOp": 1, "op": id }, ReadPreference::Primary)
+                    .await;
+            }
         }
+    }
+
+    /// Runs and logs one of the watchdog's own commands. Its caller bounds the wait.
+    async fn run(
+        &self,
+        server: &Client,
+        database: &str,
+        command: Document,
+        preference: ReadPreference,
+    ) -> Result<Document, Error> {
+        let (request, started) = (Request::short(database, &command), Instant::now().into_std());
+        let database = server.database(database);
+        let reply = database.run_command(command).selection_criteria(preference.into()).await;
+        request.log(&self.hosts, started, Some(&reply));
+        reply
     }
 }
 

@@ -2,6 +2,7 @@
 
 pub(crate) mod conversion;
 pub(crate) mod item;
+mod reply;
 mod request;
 mod scan;
 
@@ -11,10 +12,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use aws_config::Region;
-use aws_sdk_dynamodb::Client;
+use aws_sdk_dynamodb::{Client, config};
 
 use self::conversion::Conversion;
 use self::item::KeySchema;
+use self::reply::ByteCounter;
 use self::request::Requests;
 use self::scan::Items;
 use super::shared::aws;
@@ -89,8 +91,9 @@ impl Tables {
         // A round of pages is then about a second's allowance.
         let share = settings.rate_limit.map(|it| it.get().div_ceil(settings.workers.get() as u64));
         let paced = share.and_then(|it| NonZeroU32::new(it.try_into().ok()?));
+        let client = config::Builder::from(&configuration).interceptor(ByteCounter);
         Ok(Self {
-            client: Client::new(&configuration),
+            client: Client::from_conf(client.build()),
             requests: Requests::new(stall_timeout),
             region: region.to_string(),
             database: database.into(),

@@ -9,7 +9,9 @@ use aws_sdk_dynamodb::error::{ProvideErrorMetadata, SdkError};
 use backon::{BackoffBuilder, ExponentialBuilder};
 use parking_lot::Mutex;
 
+use super::reply::Reply;
 use crate::model::Side;
+use crate::request_log::{self, Outcome};
 use crate::stores::shared::aws;
 use crate::stores::shared::deadline::Deadline;
 
@@ -54,6 +56,7 @@ impl Requests {
         request: impl Fn() -> F,
     ) -> Result<T>
     where
+        T: Reply,
         E: Error + ProvideErrorMetadata + Send + Sync + 'static,
         F: Future<Output = Result<T, SdkError<E>>>,
     {
@@ -61,7 +64,16 @@ impl Requests {
         let (started, mut pauses) = (Instant::now(), pauses().build());
         self.deadline.retry(|| {
             loop {
-                let error = match self.deadline.wait(&name, request())? {
+                self.deadline.check()?;
+                let sent_at = Instant::now();
+                let reply = self.deadline.wait(&name, request());
+                let outcome = match &reply {
+                    Ok(Ok(reply)) => reply.measure(),
+                    Ok(Err(_)) => Outcome::Failed,
+                    Err(_) => Outcome::Stalled,
+                };
+                request_log::log("dynamodb", action, table.unwrap_or("*"), sent_at, outcome);
+                let error = match reply? {
                     Ok(reply) => return Ok(reply),
                     Err(error) => error,
                 };

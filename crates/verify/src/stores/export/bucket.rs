@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
 use async_trait::async_trait;
@@ -15,10 +15,12 @@ use object_store::aws::{AmazonS3Builder, AwsCredential};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{
-    ClientOptions, CredentialProvider, GetOptions, ObjectMeta, ObjectStore, RetryConfig,
+    ClientOptions, CredentialProvider, GetOptions, ListResult, ObjectMeta, ObjectStore, RetryConfig,
 };
 use tokio::sync::Mutex;
 
+use crate::model::endpoint::Stalled;
+use crate::request_log::{self, Outcome};
 use crate::stores::S3_SCHEME;
 use crate::stores::shared::aws;
 use crate::stores::shared::deadline::Deadline;
@@ -114,19 +116,33 @@ impl Bucket {
             while let Some(piece) = self.wait(request, body.try_next())? {
                 bytes.extend_from_slice(&piece);
             }
-            Ok(bytes.into())
+            Ok(Bytes::from(bytes))
         })?;
         ensure!(bytes.len() as u64 == range.end - range.start, "it is shorter than was listed");
         Ok(bytes)
     }
 
     /// Makes a request, and repeats it if it stalls. `attempt` is given the request's name.
-    fn send<T>(&self, action: &str, path: &Path, attempt: impl Fn(&str) -> Result<T>) -> Result<T> {
+    fn send<T: Reply>(
+        &self,
+        action: &str,
+        path: &Path,
+        attempt: impl Fn(&str) -> Result<T>,
+    ) -> Result<T> {
         let request = format!("{action} on {}", self.name_of(path));
-        match &self.deadline {
-            Some(deadline) => deadline.retry(|| attempt(&request)),
-            None => attempt(&request),
-        }
+        let Some(deadline) = &self.deadline else { return attempt(&request) };
+        deadline.retry(|| {
+            deadline.check()?;
+            let started = Instant::now();
+            let reply = attempt(&request);
+            let outcome = match &reply {
+                Ok(reply) => reply.measure(),
+                Err(error) if error.is::<Stalled>() => Outcome::Stalled,
+                Err(_) => Outcome::Failed,
+            };
+            request_log::log(&self.name, action, path.as_ref(), started, outcome);
+            reply
+        })
     }
 
     /// Waits for a reply, or for the next piece of one.
@@ -140,6 +156,34 @@ impl Bucket {
             None => aws::wait(step).map_err(plain),
         }
     }
+}
+
+/// What S3 sends. A listing's entries count as documents, and their names as its bytes.
+trait Reply {
+    fn measure(&self) -> Outcome;
+}
+
+impl Reply for Bytes {
+    fn measure(&self) -> Outcome {
+        Outcome::Received { bytes: self.len(), documents: 0 }
+    }
+}
+
+impl Reply for Vec<ObjectMeta> {
+    fn measure(&self) -> Outcome {
+        measure_listing(self.iter().map(|it| &it.location))
+    }
+}
+
+impl Reply for ListResult {
+    fn measure(&self) -> Outcome {
+        measure_listing(self.objects.iter().map(|it| &it.location).chain(&self.common_prefixes))
+    }
+}
+
+fn measure_listing<'a>(names: impl Iterator<Item = &'a Path> + Clone) -> Outcome {
+    let bytes = names.clone().map(|it| it.as_ref().len()).sum();
+    Outcome::Received { bytes, documents: names.count() }
 }
 
 /// `object_store` reads no profiles, so the SDK finds the endpoint, the region and the keys.

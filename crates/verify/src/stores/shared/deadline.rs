@@ -27,11 +27,13 @@ impl Deadline {
         Self { side, stall_timeout, follows, given_up: OnceLock::new() }
     }
 
+    /// Fails if the store has been given up, so that no request is sent.
+    pub fn check(&self) -> Result<()> {
+        self.given_up.get().map_or(Ok(()), |why| bail!("{why}"))
+    }
+
     /// Waits for a reply, or for the next piece of one. It fails with [`Stalled`] if none comes.
     pub fn wait<T>(&self, request: &str, step: impl Future<Output = T>) -> Result<T> {
-        if let Some(why) = self.given_up.get() {
-            bail!("{why}");
-        }
         let outcome = aws::wait(async { timeout(self.stall_timeout, step).await });
         outcome.map_err(|_| Stalled::after(request, self.stall_timeout).into())
     }
