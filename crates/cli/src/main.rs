@@ -3,12 +3,13 @@
 mod commands;
 mod input;
 mod log;
+mod passwords;
 mod text;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 /// Prove that a MongoDB migration copied everything, by exact hashes of its documents
 ///
@@ -30,6 +31,9 @@ struct Cli {
 const FAILURE: u8 = 2;
 
 fn main() -> ExitCode {
+    if let Err(error) = passwords::refuse_misplaced(Cli::command()) {
+        return fail(&error);
+    }
     let cli = Cli::try_parse().unwrap_or_else(|error| input::hide_uris(error).exit());
     cli.command.run().unwrap_or_else(|error| fail(&error))
 }

@@ -2,6 +2,7 @@
 
 mod doctor;
 mod exec;
+mod passwords;
 mod patch;
 mod sum;
 mod usage;
