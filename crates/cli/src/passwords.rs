@@ -3,6 +3,9 @@
 //! Other arguments are quoted in errors, reports and the state. One check of them all, before any
 //! is parsed, also covers options that are added later.
 
+use std::any::TypeId;
+use std::path::PathBuf;
+
 use anyhow::{Result, ensure};
 use clap::builder::ValueParser;
 use clap::{Arg, Command};
@@ -17,17 +20,19 @@ pub fn refuse_misplaced(command: Command) -> Result<()> {
         true => argument.value_parser(ValueParser::os_string()).value_delimiter(None),
         false => argument,
     };
-    let mut command = command.ignore_errors(true).mut_subcommands(|it| it.mut_args(as_text));
-    let Ok(matches) = command.try_get_matches_from_mut(std::env::args_os()) else { return Ok(()) };
+    let lenient = command.clone().ignore_errors(true).mut_subcommands(|it| it.mut_args(as_text));
+    let Ok(matches) = lenient.try_get_matches() else { return Ok(()) };
     let Some((name, given)) = matches.subcommand() else { return Ok(()) };
     for argument in command.find_subcommand(name).into_iter().flat_map(Command::get_arguments) {
         let id = argument.get_id().as_str();
         let mut values = given.try_get_raw(id).ok().flatten().into_iter().flatten();
+        let is_path = argument.get_value_parser().type_id() == TypeId::of::<PathBuf>();
         ensure!(
             MEANT_FOR_URIS.contains(&(name, id))
                 || !values.any(|value| holds_password(&value.to_string_lossy())),
-            "{} cannot take a URI with a password",
-            argument.get_long().map_or_else(|| format!("`{name}`"), |long| format!("--{long}"))
+            "invalid value '<URI>' for {}: it cannot hold a password{}",
+            argument.get_long().map_or_else(|| format!("`{name}`"), |long| format!("--{long}")),
+            if is_path { "; it needs a path" } else { "" }
         );
     }
     Ok(())

@@ -39,7 +39,7 @@ fn no_option_of_any_subcommand_prints_or_stores_a_password() {
                     !(refused.stdout.clone() + &refused.stderr).contains("hunter2"),
                     "{option}"
                 );
-                refused.assert_fails_saying(&format!("{option} cannot take a URI with a password"));
+                refused.assert_fails_saying(&format!("{option}: it cannot hold a password"));
             }
             tried.push(option.to_owned());
         }

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::thread;
 
+use anyhow::Context;
 use bson::{Document, doc};
 use bsonhash_testbed::{Deployment, Node, Setup, wait_for};
 use rustix::process::{Pid, Signal, kill_process};
@@ -15,6 +16,8 @@ use crate::lasting::Run;
 use crate::support::*;
 
 pub const IMPATIENT: &str = "--stall-timeout=2";
+/// Shard keys are in `config`, which a user with one database cannot read.
+const NO_SHARD_KEYS: &str = "--ignore-metadata=shard-keys";
 /// Enough documents for a slowed scan to take three stall timeouts.
 const SLOW_DOCUMENTS: i32 = 60;
 
@@ -63,7 +66,7 @@ fn slow_down(node: &Node, namespace: &str) {
 fn wait_for_scan(node: &Node, namespace: &str) {
     let scans = doc! { "currentOp": 1, "ns": namespace, "numYields": { "$gt": 2 } };
     let is_scanning = || !admin(node, scans.clone()).get_array("inprog").unwrap().is_empty();
-    wait_for("a scan", || Ok(anyhow::ensure!(is_scanning()))).unwrap();
+    wait_for("a scan", || is_scanning().then_some(()).context("there is none")).unwrap();
 }
 
 /// Runs `verify`, and stops a server's process once that is scanning the collection.
@@ -84,12 +87,15 @@ fn stopping_mid_scan(
 }
 
 /// Fills a database here and on [`OLD`], and gives a URI for a user who can only read that one.
-fn with_reader(deployment: &Deployment, database: &str) -> (Case, String) {
+fn with_reader(deployment: &Deployment, database: &str, more_documents: i32) -> (Case, String) {
     let target = Place::at(&make_root(&deployment.uri()), database);
     let roles = [doc! { "role": "read", "db": database }];
     target.admin(doc! { "createUser": "reader", "pwd": PASSWORD, "roles": &roles[..] });
     let reader = as_user(&Place::new(deployment, database).uri, "reader");
-    (Case { source: Place::new(&OLD, database), target }.filled(SLOW_DOCUMENTS), reader)
+    (
+        Case { source: Place::new(&OLD, database), target }.filled(SLOW_DOCUMENTS + more_documents),
+        reader,
+    )
 }
 
 #[test]
@@ -118,6 +124,7 @@ fn a_side_that_keeps_stalling_is_given_up_after_three_tries() {
         let flags = [IMPATIENT, "--workers=1"];
         let outcome = verify(&case.source.uri, &proxy.uri("stall_always"), &flags);
         outcome.exits(2).says("target: stalled: no answer to").says("target: given up after");
+        outcome.never_says("created, dropped or altered");
         assert_eq!(count.load(SeqCst), 3);
     }
 }
@@ -162,53 +169,81 @@ fn a_follower_shows_a_stalled_recheck_and_outlasts_it() {
     run.cutover().expect(&["c changed 1"]).says("for 2 s; trying again");
 }
 
+/// Checks that a run finds no difference, though a request took several stall timeouts. That
+/// request's command starts with `command`.
+#[track_caller]
+fn waits_for(command: &str, case: &Case, target: &str, flags: &[&str]) {
+    let outcome = verify(&case.source.uri, target, &[&[IMPATIENT, "-v"], flags].concat());
+    outcome.is_same().never_says("no answer");
+    let lines = outcome.said.lines().filter(|line| line.starts_with(command));
+    let mut times = lines.filter_map(|line| line.split_once(" ms=")?.1.split('.').next());
+    assert!(times.any(|ms| ms.parse::<u32>().unwrap() > 4000), "{}", outcome.said);
+}
+
+/// Checks that a scan which gets stuck on a server is abandoned and killed.
+fn kills_a_stuck_scan(scanner: &Node, case: &Case, target: &str) {
+    let namespace = format!("{}.c", case.target.name());
+    let set = |mode: &str| {
+        let data = doc! { "namespace": &namespace };
+        admin(
+            scanner,
+            doc! { "configureFailPoint": "setYieldAllLocksHang", "mode": mode, "data": data },
+        );
+    };
+    set("alwaysOn");
+    verify(&case.source.uri, target, &[IMPATIENT]).exits(2).says("no answer to");
+    let alive = doc! { "currentOp": 1, "ns": &namespace, "killPending": { "$ne": true } };
+    wait_for("the scans to be killed", || {
+        let reply = admin(scanner, alive.clone());
+        anyhow::ensure!(reply.get_array("inprog")?.is_empty(), "{reply}");
+        Ok(())
+    })
+    .unwrap();
+    set("off");
+}
+
 #[test]
 fn a_slow_scan_is_waited_for_and_a_stuck_one_is_killed() {
     let server = yielding().with_key_file().unwrap().standalone().unwrap();
-    let (node, (case, reader)) = (&server.nodes[0], with_reader(&server, "stall_slow"));
+    let (node, (case, reader)) = (&server.nodes[0], with_reader(&server, "stall_slow", 0));
     slow_down(node, "stall_slow.c");
     // The checks must not wait for the scan's own connection.
-    let uri = format!("{reader}&maxPoolSize=1");
-    verify(&case.source.uri, &uri, &[IMPATIENT]).is_same().never_says("no answer");
-
-    let data = doc! { "namespace": "stall_slow.c" };
-    admin(
-        node,
-        doc! { "configureFailPoint": "setYieldAllLocksHang", "mode": "alwaysOn", "data": data },
-    );
-    verify(&case.source.uri, &reader, &[IMPATIENT]).exits(2).says("no answer to");
-    let status = serde_json::to_value(admin(node, doc! { "serverStatus": 1 })).unwrap();
-    let kills = &status["metrics"]["commands"]["killOp"];
-    assert!(kills["total"].as_u64() > Some(0) && kills["failed"] == 0, "{kills}");
+    waits_for("", &case, &format!("{reader}&maxPoolSize=1"), &[]);
+    kills_a_stuck_scan(node, &case, &reader);
 }
 
 #[test]
 fn a_slow_get_more_is_waited_for() {
-    let server = yielding().standalone().unwrap();
-    let case = Case::between(&OLD, &server, "stall_batch").filled(5000 + SLOW_DOCUMENTS);
-    let server = Arc::new(server);
-    let slowed = server.clone();
-    let proxy = Proxy::once_before(&server.nodes[0], "getMore", move || {
-        slow_down(&slowed.nodes[0], "stall_batch.c");
-        true
-    });
-    let flags = [IMPATIENT, "--client-hashing"];
-    verify(&case.source.uri, &proxy.uri("stall_batch"), &flags).is_same().never_says("no answer");
-    assert!(proxy.has_fired());
+    const FIRST_BATCH: i32 = 5000;
+    let setup = yielding().with_key_file().unwrap();
+    for deployment in [setup.standalone(), setup.sharded(1)] {
+        let deployment = Arc::new(deployment.unwrap());
+        let (case, _) = with_reader(&deployment, "stall_batch", FIRST_BATCH);
+        let slowed = Arc::downgrade(&deployment);
+        let proxy = Proxy::once_before(&deployment.nodes[0], "getMore", move || {
+            let deployment = slowed.upgrade().unwrap();
+            slow_down(&deployment.shards.first().unwrap_or(&deployment).nodes[0], "stall_batch.c");
+            true
+        });
+        let reader = as_user(&proxy.uri("stall_batch"), "reader");
+        waits_for("getMore", &case, &reader, &["--client-hashing", NO_SHARD_KEYS]);
+        case.source.database.drop().run().unwrap();
+    }
 }
 
 #[test]
-fn a_slow_shard_is_waited_for_and_a_stopped_one_is_not() {
+fn a_slow_shard_is_waited_for_and_a_stuck_or_stopped_one_is_not() {
     let cluster = yielding().with_key_file().unwrap().sharded(1).unwrap();
-    let (case, reader) = with_reader(&cluster, "stall_shard");
+    let (case, reader) = with_reader(&cluster, "stall_shard", 0);
     let shard = &cluster.shards[0].nodes[0];
     slow_down(shard, "stall_shard.c");
-    let run = |uri| verify(&case.source.uri, uri, &[IMPATIENT, "--ignore-metadata=shard-keys"]);
-    // Only the first of these users can see the shard's operations.
-    for uri in [&case.target.uri, &reader] {
-        run(uri).is_same().never_says("no answer");
-    }
-    let outcome = stopping_mid_scan(shard, "stall_shard.c", || run(&reader));
+    // Only root can see the shard's operations.
+    let root = &case.target.uri;
+    waits_for("", &case, root, &[]);
+    waits_for("", &case, &reader, &[NO_SHARD_KEYS]);
+    kills_a_stuck_scan(shard, &case, root);
+    let run = || verify(&case.source.uri, &reader, &[IMPATIENT, NO_SHARD_KEYS]);
+    let outcome = stopping_mid_scan(shard, "stall_shard.c", run);
     outcome.exits(2).says("target: stalled: no answer to").says("trying again");
 }
 
@@ -218,8 +253,8 @@ fn a_slow_secondary_is_waited_for_and_a_stopped_one_is_not() {
     let case = Case::between(&OLD, &set, "stall_secondary").filled(SLOW_DOCUMENTS);
     slow_down(&set.nodes[1], "stall_secondary.c");
     let uri = format!("{}&readPreference=secondary", case.target.uri);
+    waits_for("", &case, &uri, &[]);
     let run = || verify(&case.source.uri, &uri, &[IMPATIENT]);
-    run().is_same().never_says("no answer");
     let outcome = stopping_mid_scan(&set.nodes[1], "stall_secondary.c", run);
     outcome.exits(2).says("target: stalled: no answer to").says("trying again");
 }

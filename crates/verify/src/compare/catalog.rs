@@ -103,9 +103,12 @@ impl Catalog {
             Ok(later) => later,
             Err(error) => return remarks.problems.extend([format!("{error:#}")]),
         };
+        remarks.problems.extend(later.unreadable());
         for side in Side::BOTH {
             let (before, after) = (&self.0[side].collections, &later.0[side].collections);
-            let names = before.keys().chain(after.keys());
+            let is_listed =
+                |name: &&Namespace| !later.0[side].unreadable.contains_key(&name.database);
+            let names = before.keys().chain(after.keys()).filter(is_listed);
             let changed = names.filter(|name| before.get(name) != after.get(name));
             remarks.caveats.extend(changed.map(|name| {
                 format!("{side}: {name} was created, dropped or altered during the run")

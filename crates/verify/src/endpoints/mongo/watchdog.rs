@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use bson::{Bson, Document, doc};
 use futures_util::StreamExt;
-use futures_util::future::{Either, join_all, select};
+use futures_util::future::{Either, join, join_all, select};
 use futures_util::stream::FuturesUnordered;
 use mongodb::Client;
 use mongodb::ServerType;
@@ -118,8 +118,14 @@ impl Watchdog {
             Either::Right((stalled, _)) => stalled,
         };
         if let Some(comment) = &request.comment {
-            let kill = |(client, is_router)| self.kill(client, is_router, comment);
-            let kills = join_all(self.clients().into_iter().map(kill));
+            let clients = self.clients();
+            let routers = clients.iter().filter(|(_, is_router)| *is_router);
+            let on_routers =
+                routers.map(|(it, _)| self.kill(it, doc! { "localOps": true }, comment));
+            // On 4.2 a mongos does not pass that on, so the shards' operations are killed too, if
+            // the user may.
+            let on_members = clients.iter().map(|(it, _)| self.kill(it, doc! {}, comment));
+            let kills = join(join_all(on_routers), join_all(on_members));
             let _ = timeout(KILL_TIMEOUT.min(self.stall_timeout), Box::pin(kills)).await;
         }
         Err(stalled)
@@ -263,17 +269,15 @@ impl Watchdog {
         })
     }
 
-    /// Kills a request, so that retries do not pile scans up. A mongos passes that on to its shards.
+    /// Kills a request, so that retries do not pile scans up.
     ///
     /// The ids are looked up afresh, since a server that has restarted gives old ids to other work.
-    async fn kill(&self, server: Client, is_router: bool, comment: &str) {
-        let scope = doc! { "localOps": is_router };
-        if let Ok(Some(Sighting::Operations(found))) =
-            self.operations(&server, scope, comment).await
+    async fn kill(&self, server: &Client, scope: Document, comment: &str) {
+        if let Ok(Some(Sighting::Operations(found))) = self.operations(server, scope, comment).await
         {
             for id in found.iter().filter_map(|operation| operation.get("opid")) {
                 let _ = self
-                    .run(&server, "admin", doc! { "killOp": 1, "op": id }, ReadPreference::Primary)
+                    .run(server, "admin", doc! { "killOp": 1, "op": id }, ReadPreference::Primary)
                     .await;
             }
         }
