@@ -4,21 +4,14 @@
 #![no_main]
 
 mod arguments;
+mod checks;
 mod dump;
 
 use std::sync::LazyLock;
 use std::{env, process};
 
-type Check = Box<dyn Fn(&[u8]) + Send + Sync>;
-
-static CHOSEN: LazyLock<Check> = LazyLock::new(|| {
-    let own: [(_, bsonhash_patch::fuzzing::Check); _] =
-        [("arguments", arguments::check), ("bson_file", dump::file), ("archive", dump::archive)];
-    let plain = own.into_iter().chain(bsonhash_patch::fuzzing::CHECKS.iter().copied());
-    let mut checks = Vec::from_iter(plain.map(|(name, check)| (name, Box::new(check) as Check)));
-    for (name, check) in bsonhash_verify::fuzzing::CHECKS {
-        checks.push((name, Box::new(move |input| check(input).unwrap_or_default())));
-    }
+static CHOSEN: LazyLock<checks::Check> = LazyLock::new(|| {
+    let checks = checks::all();
     let Ok(wanted) = env::var("BSONHASH_FUZZ_TARGET") else {
         checks.iter().for_each(|(name, _)| println!("{name}"));
         process::exit(0);

@@ -69,7 +69,7 @@ fn read_files(folder: &Path) -> Result<usize> {
 }
 
 fn read_table() -> Result<usize> {
-    use bsonhash_verify::stores::aws::{configuration, wait};
+    use bsonhash_verify::endpoints::aws::{configuration, wait};
     let client = aws_sdk_dynamodb::Client::new(&wait(configuration().load()));
     let read = |segment| {
         let scan = client.scan().table_name("orders").consistent_read(true);
@@ -195,11 +195,15 @@ impl Bench {
             })
         });
         server.fill("orders", &[("user", "S"), ("n", "N")], items)?;
-        let mut commands = self.commands(&format!("dynamodb://{}", aws::REGION))?;
-        for command in &mut commands {
-            aws::confine(command, server.address());
+        for (how, flags) in [("read once", &["--assume-no-writes"][..]), ("read twice", &[])] {
+            let mut commands = self.commands(&format!("dynamodb://{}", aws::REGION))?;
+            for command in &mut commands {
+                aws::confine(command, server.address());
+            }
+            commands[1].args(flags);
+            self.compare(&format!("DynamoDB, {ITEMS} items, {how}"), commands)?;
         }
-        self.compare(&format!("DynamoDB, {ITEMS} items"), commands)
+        Ok(())
     }
 
     /// Each size has a change to every hundredth row, so that the sort is measured too.

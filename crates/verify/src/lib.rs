@@ -1,17 +1,19 @@
 //! Proves that two stores hold the same documents, or says exactly what differs.
 //!
-//! [`compare::verify`] compares two [`Endpoint`](model::endpoint::Endpoint)s and knows nothing of what is behind them. It cuts each
-//! collection into key ranges and compares one digest a range. Where digests differ it merges the
-//! two sides' keys and hashes, and it fetches only the documents that changed.
+//! An [`engine::Run`] compares two [`Endpoint`](endpoint::Endpoint)s and knows nothing of what is
+//! behind them. It cuts each collection into key ranges and compares one digest a range. Where
+//! digests differ it merges the two sides' keys and hashes, and it fetches only the documents that
+//! changed.
 //!
 //! ```
 //! use std::num::NonZeroUsize;
 //!
 //! use bson::rawdoc;
-//! use bsonhash_verify::compare::{Depth, Observer, Settings, verify};
 //! use bsonhash_verify::endpoints::{MongoSettings, connect};
-//! use bsonhash_verify::model::Sides;
-//! use bsonhash_verify::model::report::{Difference, Verdict};
+//! use bsonhash_verify::engine::{Mode, Observer, Run};
+//! use bsonhash_verify::model::report::Difference;
+//! use bsonhash_verify::model::verdict::Verdict;
+//! use bsonhash_verify::model::{Settings, Sides};
 //!
 //! struct Printer;
 //!
@@ -40,26 +42,28 @@
 //! .transpose()?;
 //!
 //! let settings = Settings {
-//!     selection: Default::default(),
-//!     filter: None,
-//!     rules: Default::default(),
-//!     ignored_aspects: Default::default(),
-//!     depth: Depth::Full,
+//!     comparison: Default::default(),
 //!     workers,
 //!     rate_limit: None,
 //!     range_size: None,
+//!     assume_no_writes: false,
 //! };
-//! let report = verify(Sides::new(|side| &*endpoints[side]), &settings, &Printer)?;
+//! let report = Run::new(Sides::new(|side| &*endpoints[side]), &settings, Mode::Once)?.verify(&Printer)?;
 //! assert_eq!(report.verdict, Verdict::Different);
 //! # anyhow::Ok(())
 //! ```
 
-pub mod compare;
+mod diff;
+pub mod endpoint;
 pub mod endpoints;
+pub mod engine;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
+mod guard;
+pub mod journal;
 pub mod model;
 mod request_log;
+mod runtime;
+#[cfg(test)]
+mod simulation;
 mod sort;
-pub mod state;
-pub mod stores;

@@ -8,7 +8,7 @@ use std::{fs, thread};
 use anyhow::{Context, Result, ensure};
 use bson::{Document, RawDocumentBuf};
 use bsonhash_testbed::{Deployment, insert, scratch_folder, usage};
-use bsonhash_verify::state::{Remote, Status};
+use bsonhash_verify::journal::{Remote, Status};
 use mongodb::sync::{Collection, Database};
 use tempfile::TempDir;
 

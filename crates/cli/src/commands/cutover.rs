@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use bsonhash_verify::state::Remote;
+use bsonhash_verify::journal::Remote;
 
 use super::ticker::Ticker;
 use super::verify::print;

@@ -6,8 +6,8 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
+use bsonhash_verify::journal::{self, CollectionStatus, Phase, Remote, SideActivity};
 use bsonhash_verify::model::Side;
-use bsonhash_verify::state::{self, CollectionStatus, Phase, Remote, SideActivity};
 use indicatif::HumanCount;
 
 use crate::input;
@@ -53,7 +53,7 @@ impl Status {
     }
 }
 
-fn write(status: &state::Status, out: &mut impl Write) -> io::Result<()> {
+fn write(status: &journal::Status, out: &mut impl Write) -> io::Result<()> {
     let sides = &status.activity.sides;
     // A run that was refused at its start has not recorded them.
     let known = Side::BOTH.into_iter().filter(|it| !sides[*it].endpoint.is_empty());
@@ -102,6 +102,7 @@ fn side(side: &SideActivity) -> String {
     parts.extend(
         side.stream_error.iter().map(|why| format!("cannot read the change stream: {why}")),
     );
+    parts.extend(side.stall.iter().map(|stall| format!("stalled: {stall}")));
     parts.join(", ")
 }
 
@@ -125,7 +126,7 @@ fn row(collection: &CollectionStatus) -> [String; 6] {
 }
 
 /// A run's progress in one line.
-pub fn summary(status: &state::Status) -> String {
+pub fn summary(status: &journal::Status) -> String {
     let sum =
         |figure: fn(&CollectionStatus) -> u64| status.collections.iter().map(figure).sum::<u64>();
     let doing = match (status.activity.phase, status.activity.follow) {
@@ -143,7 +144,8 @@ pub fn summary(status: &state::Status) -> String {
     let lag = lag.map(|it| format!(", stream lag {}", span(it))).unwrap_or_default();
     let waited = (status.recheck_lag_seconds > 0).then(|| span(status.recheck_lag_seconds));
     let has_problems = !status.activity.problems.is_empty()
-        || status.collections.iter().any(|it| it.problem.is_some());
+        || status.collections.iter().any(|it| it.problem.is_some())
+        || Side::BOTH.into_iter().any(|side| sides[side].stall.is_some());
     format!(
         "{doing}: {}% scanned{lag}, {} to recheck{}, {} pending and {}{}",
         if status.scanned { 100 } else { percent.min(99) },

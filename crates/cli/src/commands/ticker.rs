@@ -7,7 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use bsonhash_verify::state::Remote;
+use bsonhash_verify::journal::Remote;
 
 use super::status::{COPY_LAG_SECONDS, summary};
 

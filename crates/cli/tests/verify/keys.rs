@@ -139,7 +139,8 @@ fn a_collation_makes_no_false_difference_and_hides_no_true_one() {
         side.run(doc! { "create": "c", "collation": { "locale": "en", "strength": 2 } });
         side.insert("c", (0..2000).map(|n| with_key(&key(4, n), n)));
     });
-    let operations = case.source.profile(|| _ = case.verify(&["--range-size=200"]).is_same());
+    let operations =
+        case.source.profile(|| _ = case.verify(&["--range-size=200", NO_WRITES]).is_same());
     assert!(operations.len() > 10 && total(&operations, "docsExamined") < 2200, "{operations:?}");
 
     case.source.insert("c", [rawdoc! { "_id": "z" }, rawdoc! { "_id": 1 }]);

@@ -11,7 +11,7 @@ fn largest(operations: &[bson::Document], figure: &str) -> i64 {
 #[test]
 fn equal_data_is_read_once_in_stored_order_and_never_written() {
     let case = Case::new("cheap").filled(30_000);
-    let operations = case.source.profile(|| _ = case.verify(&[]).is_same());
+    let operations = case.source.profile(|| _ = case.verify(&[NO_WRITES]).is_same());
     assert_eq!(
         (total(&operations, "docsExamined"), total(&operations, "keysExamined")),
         (30_000, 0)

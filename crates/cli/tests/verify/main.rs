@@ -19,6 +19,7 @@ mod replicas;
 mod sharding;
 mod shards;
 mod stalls;
+mod stillness;
 mod stores;
 mod support;
 mod verbose;

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 use std::thread;
-use std::time::Duration;
 
 use bson::doc;
 use bsonhash_testbed::{Deployment, wait_for};
@@ -30,8 +29,7 @@ fn a_lagging_secondary_is_waited_for() {
     let operations = secondary.profile(|| {
         _ = case.verify(&["--read-preference=secondary"]).is_same().servers_hashed([true, true])
     });
-    // A small collection is read once more, to notice writes.
-    assert_eq!(total(&operations, "docsExamined"), 2 * 10);
+    assert_eq!(total(&operations, "docsExamined"), 10);
     verify(&case.target.uri, &secondary.uri, &[]).exits(2).says("one and the same");
 
     // While it is locked, the secondary still agrees with the source, and its primary does not.
@@ -44,7 +42,7 @@ fn a_lagging_secondary_is_waited_for() {
     thread::scope(|scope| {
         let by_preference = scope.spawn(|| case.verify(&["--read-preference=secondary"]));
         let directly = scope.spawn(|| verify(&case.source.uri, &secondary.uri, &[]));
-        thread::sleep(Duration::from_secs(3));
+        secondary.wait_for_held_reads(2);
         secondary.admin(doc! { "fsyncUnlock": 1 });
         by_preference.join().unwrap().expect(&["c changed 1"]);
         directly.join().unwrap().expect(&["c changed 1"]);

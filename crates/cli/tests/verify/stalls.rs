@@ -215,18 +215,20 @@ fn a_slow_scan_is_waited_for_and_a_stuck_one_is_killed() {
 #[test]
 fn a_slow_get_more_is_waited_for() {
     const FIRST_BATCH: i32 = 5000;
+    // Only a `getMore` has this field, here with the value `c`.
+    const GET_MORE_IN_C: &str = "collection\0\x02\0\0\0c\0";
     let setup = yielding().with_key_file().unwrap();
     for deployment in [setup.standalone(), setup.sharded(1)] {
         let deployment = Arc::new(deployment.unwrap());
         let (case, _) = with_reader(&deployment, "stall_batch", FIRST_BATCH);
         let slowed = Arc::downgrade(&deployment);
-        let proxy = Proxy::once_before(&deployment.nodes[0], "getMore", move || {
+        let proxy = Proxy::once_before(&deployment.nodes[0], GET_MORE_IN_C, move || {
             let deployment = slowed.upgrade().unwrap();
             slow_down(&deployment.shards.first().unwrap_or(&deployment).nodes[0], "stall_batch.c");
             true
         });
         let reader = as_user(&proxy.uri("stall_batch"), "reader");
-        waits_for("getMore", &case, &reader, &["--client-hashing", NO_SHARD_KEYS]);
+        waits_for("getMore", &case, &reader, &["--client-hashing", NO_SHARD_KEYS, NO_WRITES]);
         case.source.database.drop().run().unwrap();
     }
 }

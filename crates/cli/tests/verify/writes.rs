@@ -1,7 +1,7 @@
 //! Writes during a run that does not follow them.
 
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, LazyLock};
 
 use bson::{DateTime, doc, rawdoc};
@@ -10,6 +10,9 @@ use bsonhash_testbed::{Deployment, Node, wait_for};
 use crate::collections::create_time_series;
 use crate::sharding::{self, cluster, shard};
 use crate::support::*;
+
+/// The start of a `find` on the collection `c`, in BSON.
+const FIND_IN_C: &str = "find\0\x02\0\0\0c\0";
 
 /// Runs with `act` done on the source just before it is first asked for a digest.
 fn during_the_scan(
@@ -72,8 +75,9 @@ fn a_transaction_counts_as_a_write() {
     outcome.exits(3);
 }
 
-/// Runs with `act` done once all is compared, as the source is asked whether it was written to.
-fn after_the_scan(
+/// Runs with `act` done once all is compared, just before the source is first asked for its time or
+/// its count of commits.
+pub fn after_the_scan(
     source: &Node,
     case: &Case,
     flags: &[&str],
@@ -82,22 +86,28 @@ fn after_the_scan(
     const READ: usize = 1;
     const DONE: usize = 2;
     let stage = Arc::new(AtomicUsize::new(0));
-    let reached = stage.clone();
+    let (reached, is_probing) = (stage.clone(), AtomicBool::new(false));
+    let is_router =
+        Place::at(&source.uri(), "admin").run(doc! { "isMaster": 1 }).contains_key("msg");
     let proxy = Proxy::new(source, move |request| {
-        if find(request, b"$collStats").is_some() {
-            if reached.compare_exchange(READ, DONE, SeqCst, SeqCst).is_ok() {
-                act();
-            }
-        } else if find(request, b"$$ROOT").or(find(request, b"batchSize")).is_some()
-            && find(request, b"shards").is_none()
-        {
+        let holds = |text: &str| find(request, text.as_bytes()).is_some();
+        let begins_proof = if is_router {
+            holds("listDatabases")
+        } else {
+            // A health probe lists the databases, and then asks what a reading of the time asks.
+            is_probing
+                .fetch_or(holds("listDatabases") && holds("authorizedDatabases\0\x01"), SeqCst);
+            holds("serverStatus")
+                || holds("isMaster") && !holds("helloOk") && !is_probing.swap(false, SeqCst)
+        };
+        if begins_proof && reached.compare_exchange(READ, DONE, SeqCst, SeqCst).is_ok() {
+            act();
+        } else if holds("$$ROOT") && !holds("$collStats") || holds(FIND_IN_C) {
             reached.fetch_max(READ, SeqCst);
         }
         true
     });
-    // A second worker could ask for statistics before its own range, and after the first one's.
-    let flags = [flags, &["--workers=1"]].concat();
-    let outcome = verify(&proxy.uri(case.source.name()), &case.target.uri, &flags);
+    let outcome = verify(&proxy.uri(case.source.name()), &case.target.uri, flags);
     assert_eq!(stage.load(SeqCst), DONE, "{}", outcome.said);
     outcome
 }

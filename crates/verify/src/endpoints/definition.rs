@@ -8,8 +8,8 @@ use bson::Bson;
 use bson::spec::ElementType;
 use bsonhash::elements;
 
-use crate::model::endpoint::{Aspect, Metadata, Properties};
-use crate::model::{Namespace, Value, raw};
+use crate::endpoint::{Metadata, Properties};
+use crate::model::{Aspect, Namespace, Value, raw};
 
 /// What a time series' buckets are called, before its own name.
 pub const BUCKETS_PREFIX: &str = "system.buckets.";

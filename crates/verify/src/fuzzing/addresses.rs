@@ -7,8 +7,8 @@ use futures_util::FutureExt;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::generate::several;
+use crate::endpoint::{Content, Reading};
 use crate::endpoints::{dump, mongo};
-use crate::model::endpoint::{Content, Reading};
 use crate::model::namespace::Scope;
 use crate::model::{Namespace, Pattern, Selection, Side, Sides};
 

@@ -4,7 +4,7 @@ use arbitrary::{Result, Unstructured};
 use bson::{Bson, RawBson};
 
 use super::generate::{self, document, fields, nodes, several, twins};
-use crate::compare::fields::changes;
+use crate::diff::fields::changes;
 use crate::endpoints::definition::normalize;
 use crate::model::report::Change;
 use crate::model::{Rules, Sides, Value, raw};

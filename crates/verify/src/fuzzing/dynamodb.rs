@@ -10,11 +10,11 @@ use bson::spec::BinarySubtype;
 use bson::{Binary, Bson, RawDocumentBuf, bson};
 
 use super::generate::{several, twins};
-use crate::model::form::Form;
+use crate::endpoint::form::Form;
+use crate::endpoints::dynamodb::conversion::Conversion;
+use crate::endpoints::dynamodb::item::{self, Item, KeySchema};
+use crate::endpoints::{Convert, DynamoDbSettings};
 use crate::model::{Side, Sides};
-use crate::stores::dynamodb::conversion::Conversion;
-use crate::stores::dynamodb::item::{self, Item, KeySchema};
-use crate::stores::{Convert, DynamoDbSettings};
 
 /// An item and a document have equal forms just when the document is a faithful copy of it.
 pub fn items(input: &[u8]) -> Result<()> {

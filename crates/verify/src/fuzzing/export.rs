@@ -6,13 +6,13 @@ use bson::spec::ElementType;
 use chrono::DateTime;
 
 use super::generate::{self, Node, document, fields, has_dollar_name, nodes, several, twins};
+use crate::endpoints::aws::{number, write};
+use crate::endpoints::parquet::column::Meaning;
+use crate::endpoints::parquet::flat::Flat;
+use crate::endpoints::parquet::json::{from_bson, from_text};
+use crate::endpoints::parquet::layout::Place;
 use crate::model::raw::{self, OBJECT};
 use crate::model::{Rules, Value};
-use crate::stores::export::column::Meaning;
-use crate::stores::export::flat::Flat;
-use crate::stores::export::json::{from_bson, from_text};
-use crate::stores::export::layout::Place;
-use crate::stores::shared::{number, write};
 
 /// A value, without what JSON cannot carry: above all, the type of an int, a long or a double.
 fn meaning(value: &Value) -> String {

@@ -1,18 +1,22 @@
-//! What the comparison and the stores say to each other. It depends on neither.
+//! Values, the description of a comparison, the report and the verdict. Every other module builds
+//! on these, and they depend on no store.
 
-pub mod endpoint;
-pub mod feed;
-pub mod form;
+mod comparison;
 pub(crate) mod namespace;
 mod pattern;
 pub(crate) mod raw;
+mod remark;
 pub mod report;
 mod rules;
 mod sides;
 mod value;
+pub mod verdict;
 
+pub use comparison::{Aspect, Comparison, Depth, Settings};
+pub(crate) use comparison::{Description, Mismatch};
 pub use namespace::{Namespace, Selection};
 pub use pattern::{Pattern, Rename};
+pub use remark::{Code, Level, Remark, Remarks};
 pub use rules::Rules;
 pub use sides::{Side, Sides};
 pub use value::Value;

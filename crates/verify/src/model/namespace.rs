@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use anyhow::Result;
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::model::{Pattern, Rename, Side, Sides};
 
@@ -51,6 +51,16 @@ pub struct Selection {
 pub(crate) struct Scope {
     selection: Selection,
     limits: Sides<Option<Pattern>>,
+}
+
+/// A scope as a state folder stores it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct ScopeTerms {
+    database: Option<String>,
+    include: BTreeSet<String>,
+    exclude: BTreeSet<String>,
+    /// The first rule that matches applies, so these keep their order.
+    rename: Vec<(String, String)>,
 }
 
 impl Scope {
@@ -167,6 +177,21 @@ impl Scope {
         names
     }
 
+    /// The one database that the addresses limit the run to.
+    fn database(&self) -> Option<String> {
+        Some(self.limits.source.as_ref().or(self.limits.target.as_ref())?.database.to_string())
+    }
+
+    pub fn terms(&self) -> ScopeTerms {
+        let Selection { include, exclude, rename } = &self.selection;
+        ScopeTerms {
+            database: self.database(),
+            include: include.iter().map(Pattern::to_string).collect(),
+            exclude: exclude.iter().map(Pattern::to_string).collect(),
+            rename: rename.iter().map(|it| (it.from.to_string(), it.to.to_string())).collect(),
+        }
+    }
+
     /// The scope in words.
     pub fn describe(&self) -> String {
         fn list<T: ToString>(items: &[T]) -> String {
@@ -175,8 +200,8 @@ impl Scope {
         let Selection { include, exclude, rename } = &self.selection;
         let mut text =
             if include.is_empty() { "every user collection".into() } else { list(include) };
-        if let Some(limit) = self.limits.source.as_ref().or(self.limits.target.as_ref()) {
-            text += &format!(" in database {}", limit.database);
+        if let Some(database) = self.database() {
+            text += &format!(" in database {database}");
         }
         if !exclude.is_empty() {
             text += &format!(", except {}", list(exclude));

@@ -67,15 +67,6 @@ impl Pattern {
         Ok(Self { database: Glob::around(vec![name.into()])?, collection: Glob::parse("*")? })
     }
 
-    #[cfg(feature = "aws")]
-    pub(crate) fn exactly(namespace: &Namespace) -> Result<Self> {
-        let literal = |name: &String| Glob::around(vec![name.clone()]);
-        Ok(Self {
-            database: literal(&namespace.database)?,
-            collection: literal(&namespace.collection)?,
-        })
-    }
-
     pub(crate) fn matches(&self, namespace: &Namespace) -> bool {
         self.database.matches(&namespace.database) && self.collection.matches(&namespace.collection)
     }

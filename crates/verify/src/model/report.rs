@@ -4,39 +4,13 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::model::{Namespace, Sides, Value};
+use crate::model::verdict::{Proof, Verdict};
+use crate::model::{Namespace, Remarks, Sides, Value};
 
 /// What no run looks at.
 pub const NEVER_COMPARED: &str = "users, roles, system collections other than system.js, the local \
     and config databases, server settings, zones, chunk placement, search indexes, and what \
     indexes contain";
-
-/// The state of a collection or of a whole run, from best to worst.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Verdict {
-    /// Compared in full, and the same.
-    Same,
-    /// A check that proves less found no difference.
-    Partial,
-    /// No difference was found, but something could not be checked.
-    #[default]
-    Unchecked,
-    /// A difference was found.
-    Different,
-}
-
-impl Verdict {
-    /// The command's exit status.
-    pub fn exit_code(self) -> u8 {
-        match self {
-            Self::Same => 0,
-            Self::Different => 1,
-            Self::Unchecked => 2,
-            Self::Partial => 3,
-        }
-    }
-}
 
 /// The result of a run.
 #[derive(Debug, Serialize)]
@@ -64,31 +38,12 @@ pub struct EndpointReport {
     pub endpoint: String,
     /// Why documents were hashed in the client. Empty if none were.
     pub hashed_in_client: BTreeSet<String>,
-}
-
-/// What qualifies a verdict.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Remarks {
-    /// What could not be checked, and why.
-    pub problems: BTreeSet<String>,
-    /// Why finding no difference proves less than "same".
-    pub caveats: BTreeSet<String>,
-    /// What is worth knowing and leaves the verdict as it is.
-    pub notes: BTreeSet<String>,
-}
-
-impl Remarks {
-    pub(crate) fn best_verdict(&self) -> Verdict {
-        match (self.problems.is_empty(), self.caveats.is_empty()) {
-            (false, _) => Verdict::Unchecked,
-            (true, false) => Verdict::Partial,
-            (true, true) => Verdict::Same,
-        }
-    }
+    /// The ways in which its collections are known to have been still.
+    pub proved_still_by: BTreeSet<Proof>,
 }
 
 /// The result for one collection.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct CollectionReport {
     /// Its name on the source.
     pub namespace: Namespace,
@@ -147,6 +102,13 @@ pub struct Difference {
     /// What differs.
     #[serde(flatten)]
     pub kind: Kind,
+}
+
+impl Difference {
+    pub(crate) fn new(names: &Sides<Namespace>, kind: Kind) -> Self {
+        let target_namespace = (names.source != names.target).then(|| names.target.clone());
+        Self { namespace: names.source.clone(), target_namespace, kind }
+    }
 }
 
 /// What differs.

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 /// One side of a comparison.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Side {
     /// Where the data came from.
     Source,
@@ -50,6 +50,14 @@ impl<T> Sides<T> {
     /// Makes the source's value, then the target's.
     pub fn new(mut make: impl FnMut(Side) -> T) -> Self {
         Self { source: make(Side::Source), target: make(Side::Target) }
+    }
+
+    /// Turns each side's value into another.
+    pub fn map<U>(self, mut change: impl FnMut(Side, T) -> U) -> Sides<U> {
+        Sides {
+            source: change(Side::Source, self.source),
+            target: change(Side::Target, self.target),
+        }
     }
 
     /// Makes both values at the same time.

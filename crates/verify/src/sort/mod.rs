@@ -15,8 +15,8 @@ use anyhow::Result;
 use bson::spec::ElementType;
 
 use self::spool::{EntryReader, Spool};
+use crate::endpoint::Entry;
 use crate::model::Value;
-use crate::model::endpoint::Entry;
 
 /// Bytes of entries that are sorted in memory.
 const RUN_SIZE: usize = 1 << 20;

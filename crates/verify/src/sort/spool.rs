@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
+use crate::endpoint::Entry;
 use crate::model::Value;
-use crate::model::endpoint::Entry;
 
 /// A hash, a locator, the key's length and its type.
 const HEADER: usize = 8 + 8 + 4 + 1;

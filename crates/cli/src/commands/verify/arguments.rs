@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use bson::{Bson, RawDocumentBuf};
-use bsonhash_verify::compare::{Depth, Settings};
 use bsonhash_verify::endpoints::{MongoSettings, ReadFrom};
-use bsonhash_verify::model::endpoint::Aspect;
-use bsonhash_verify::model::{Pattern, Rename, Rules, Selection, Side, Sides};
+use bsonhash_verify::model::{
+    Aspect, Comparison, Depth, Pattern, Rename, Rules, Selection, Settings, Side, Sides,
+};
 use clap::builder::{RangedU64ValueParser, TypedValueParser};
 use clap::{ValueEnum, value_parser};
 
@@ -93,7 +93,7 @@ pub struct Verify {
     /// How many ranges or collections to compare at once
     #[arg(long, value_name = "N", default_value = "4", help_heading = HOW)]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=1024).try_map(NonZeroUsize::try_from))]
-    workers: NonZeroUsize,
+    pub(super) workers: NonZeroUsize,
 
     /// Read at most N documents a second from each side
     #[arg(long, value_name = "N", help_heading = HOW)]
@@ -108,6 +108,12 @@ pub struct Verify {
     /// A long scan is not cut off while its server shows that it is working on it.
     #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = input::seconds(), help_heading = HOW)]
     stall_timeout: Duration,
+
+    /// Skip the second reading that proves a side still where no change stream can
+    ///
+    /// Use it only if nothing can write to either side. The verdict's scope says that it was used.
+    #[arg(long, help_heading = HOW)]
+    assume_no_writes: bool,
 
     /// Fetch every document and hash it here, even from servers that have the operator
     #[arg(long, help_heading = HOW)]
@@ -225,7 +231,7 @@ impl Verify {
             MetadataPart::Options => Aspect::Options,
             MetadataPart::ShardKeys => Aspect::ShardKey,
         };
-        Ok(Settings {
+        let comparison = Comparison {
             selection: Selection {
                 include: self.include.clone(),
                 exclude: self.exclude.clone(),
@@ -239,9 +245,14 @@ impl Verify {
             } else {
                 self.sample.map_or(Depth::Full, Depth::Sample)
             },
+            accepts_renumbered_arrays: self.accept_renumbered_arrays,
+        };
+        Ok(Settings {
+            comparison,
             workers: self.workers,
             rate_limit: self.rate_limit,
             range_size: self.range_size,
+            assume_no_writes: self.assume_no_writes,
         })
     }
 

@@ -8,9 +8,9 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result, ensure};
+use bsonhash_verify::endpoints::EXPORT_DEPTH;
 use bsonhash_verify::model::report::Difference;
 use bsonhash_verify::model::{Side, Sides};
-use bsonhash_verify::stores::EXPORT_DEPTH;
 use same_file::is_same_file;
 
 /// These go out at once, for whoever watches the file or interrupts the run. A flood is buffered.

@@ -3,30 +3,34 @@
 mod allocator;
 mod arguments;
 mod diff_file;
+mod listener;
 mod progress;
 mod report;
 mod stores;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
-use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, anyhow, ensure};
-use bsonhash_verify::compare::{Lasting, Observer, Settings, Until, verify};
-use bsonhash_verify::endpoints::MongoSettings;
-use bsonhash_verify::model::Sides;
+use bsonhash_verify::endpoints::{self, Endpoints, Store};
+use bsonhash_verify::engine::{Mode, Run};
+use bsonhash_verify::journal::{Conclusion, Journal};
 use bsonhash_verify::model::report::{Difference, Report};
-use bsonhash_verify::state::{Conclusion, State};
+use bsonhash_verify::model::verdict::Verdict;
+use bsonhash_verify::model::{Settings, Sides};
 use serde::Serialize;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::flag;
 
 pub use self::arguments::Verify;
 use self::diff_file::DiffFile;
+use self::listener::Listener;
 use self::progress::Progress;
 use super::ticker::Ticker;
-use crate::{log, text};
-
-/// How many differences the report shows. The diff file has them all.
-const SHOWN: usize = 20;
+use crate::log;
 
 /// What the command prints.
 #[derive(Serialize)]
@@ -37,31 +41,23 @@ struct Output {
     first_differences: Vec<Difference>,
 }
 
-struct Listener {
-    progress: Progress,
-    diff_file: Option<DiffFile>,
-    first_differences: Mutex<Vec<Difference>>,
-}
-
 impl Verify {
     pub fn run(self) -> Result<ExitCode> {
         allocator::give_back_large_buffers();
+        allocator::limit_heaps(self.workers.get());
         log::start(self.verbose);
         // As text, so that a broken pipe in here is not taken for the report's reader leaving.
         print(&self.conclude().map_err(|error| anyhow!("{error:#}"))?, self.json)
     }
 
     fn conclude(&self) -> Result<Conclusion> {
-        let (addresses, settings, mongo) =
-            (self.addresses()?, self.settings()?, self.mongo_settings());
-        if let Some(output) = self.compare_stores(&addresses, &settings, &mongo)? {
-            return self.word(&output);
-        }
-        ensure!(!self.follow || self.state.is_some(), "--follow needs --state DIR");
-        let state = self.state.as_deref().map(State::open).transpose()?;
+        let (addresses, settings) = (self.addresses()?, self.settings()?);
+        let store = Store::between(&addresses)?;
+        self.check_store_options(store, &settings)?;
+        let journal = self.state.as_deref().map(Journal::open).transpose()?;
         let conclusion =
-            self.word(&self.compare(&addresses, &settings, &mongo, state.as_ref())?)?;
-        state.map(|state| state.conclude(conclusion.clone())).transpose()?;
+            self.word(&self.compare(&addresses, store, &settings, journal.as_ref())?)?;
+        journal.map(|journal| journal.conclude(conclusion.clone())).transpose()?;
         Ok(conclusion)
     }
 
@@ -78,44 +74,77 @@ impl Verify {
     fn compare(
         &self,
         addresses: &Sides<String>,
+        store: Option<Store>,
         settings: &Settings,
-        mongo: &MongoSettings,
-        state: Option<&State>,
+        journal: Option<&Journal>,
     ) -> Result<Output> {
-        let endpoints =
-            Sides::at_once(|side| bsonhash_verify::endpoints::connect(&addresses[side], mongo))
-                .transpose()?;
-        let endpoints = Sides::new(|side| &*endpoints[side]);
-        // A run that is refused leaves the last one's diff file alone.
-        let lasting = state.map(|state| {
-            let accepted = if mongo.accept_renumbered_arrays { "on" } else { "off" };
-            state.bind("--accept-renumbered-arrays", accepted)?;
-            let until = if self.follow { Until::Cutover } else { Until::Done };
-            Lasting::new(endpoints, settings, state, until)
-        });
-        let lasting = lasting.transpose()?;
-        let is_state = state.zip(self.diff_file.as_deref()).is_some_and(|(it, path)| it.owns(path));
-        ensure!(!is_state, "the diff file would overwrite part of the state");
-        let listener = self.listen(addresses)?;
-        let report = match lasting {
-            Some(lasting) => {
-                let folder = self.state.as_deref().filter(|_| self.follow);
-                let _ticker = folder.map(Ticker::start).transpose()?;
-                lasting.verify(&listener)?
-            }
-            None => verify(endpoints, settings, &listener)?,
+        let is_trailing = self.follow && store == Some(Store::Parquet);
+        let interrupt = is_trailing.then(catch_interrupts).transpose()?;
+        let is_asked_to_end = || match journal {
+            Some(journal) => journal.cutover_is_wanted(),
+            None => Ok(interrupt.as_ref().is_some_and(|it| it.load(Relaxed))),
         };
-        listener.finish(report)
-    }
-
-    fn listen(&self, addresses: &Sides<String>) -> Result<Listener> {
+        let mode = match (journal, self.follow) {
+            (None, false) => Mode::Once,
+            (None, true) => Mode::Trailing(self.stores.max_lag(), &is_asked_to_end),
+            (Some(journal), false) => Mode::Resumable(journal),
+            (Some(journal), true) => Mode::UntilCutover(journal, &is_asked_to_end),
+        };
+        let endpoints = self.connect(addresses, store, settings)?;
+        // A run that is refused leaves the last one's diff file alone.
+        let run = Run::new(Sides::new(|side| &*endpoints[side]), settings, mode)?;
+        let is_state =
+            journal.zip(self.diff_file.as_deref()).is_some_and(|(it, path)| it.owns(path));
+        ensure!(!is_state, "the diff file would overwrite part of the state");
         let create = |path| DiffFile::create(path, addresses);
-        Ok(Listener {
+        let listener = Listener {
             diff_file: self.diff_file.as_deref().map(create).transpose()?,
             progress: if self.follow { Progress::hidden() } else { Progress::start() },
             first_differences: Mutex::default(),
-        })
+            tells_estimates: store == Some(Store::DynamoDb),
+            tells_differences: is_trailing,
+        };
+        let ticker =
+            self.state.as_deref().filter(|_| self.follow).map(Ticker::start).transpose()?;
+        let report = run.verify(&listener)?;
+        drop(ticker);
+        listener.finish(report)
     }
+
+    fn connect(
+        &self,
+        addresses: &Sides<String>,
+        store: Option<Store>,
+        settings: &Settings,
+    ) -> Result<Endpoints> {
+        let (mongo, options) = (self.mongo_settings(), &self.stores);
+        match store {
+            None => Sides::at_once(|side| endpoints::connect(&addresses[side], &mongo)).transpose(),
+            Some(Store::DynamoDb) => {
+                endpoints::connect_dynamodb(addresses, &mongo, &options.dynamodb(), settings)
+            }
+            Some(Store::Parquet) => {
+                allocator::map_pages_apart();
+                endpoints::connect_parquet(
+                    addresses,
+                    &mongo,
+                    &options.parquet(self.follow),
+                    settings,
+                )
+            }
+        }
+    }
+}
+
+/// A flag that a first Ctrl-C sets, to ask for the report. A second does not wait for it.
+fn catch_interrupts() -> Result<Arc<AtomicBool>> {
+    let is_interrupted = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM] {
+        let status = Verdict::Unchecked.exit_code().into();
+        flag::register_conditional_shutdown(signal, status, is_interrupted.clone())?;
+        flag::register(signal, is_interrupted.clone())?;
+    }
+    Ok(is_interrupted)
 }
 
 /// Prints a run's report, and gives its status.
@@ -123,36 +152,4 @@ pub fn print(conclusion: &Conclusion, json: bool) -> Result<ExitCode> {
     let report = if json { &conclusion.json } else { &conclusion.text };
     io::stdout().write_all(report.as_bytes())?;
     Ok(ExitCode::from(conclusion.exit_code))
-}
-
-impl Listener {
-    fn finish(self, report: Report) -> Result<Output> {
-        self.diff_file.map(DiffFile::finish).transpose()?;
-        let first_differences = self.first_differences.into_inner().expect("no worker panics");
-        Ok(Output { exit_code: report.verdict.exit_code(), report, first_differences })
-    }
-}
-
-impl Observer for Listener {
-    fn planned(&self, documents: u64) {
-        self.progress.set_total(documents);
-    }
-
-    fn advanced(&self, documents: u64) {
-        self.progress.advance(documents);
-    }
-
-    fn said(&self, text: &str) {
-        self.progress.say(&text::printable(text));
-    }
-
-    fn found(&self, difference: Difference) -> Result<()> {
-        self.diff_file.iter().try_for_each(|file| file.write(&difference))?;
-        self.progress.count_difference();
-        let mut first = self.first_differences.lock().expect("no worker panics");
-        if first.len() < SHOWN {
-            first.push(difference);
-        }
-        Ok(())
-    }
 }

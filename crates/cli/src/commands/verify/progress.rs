@@ -55,7 +55,7 @@ impl Progress {
 
     pub fn set_total(&self, documents: u64) {
         self.bar.set_length(documents);
-        self.bar.reset_elapsed();
+        self.bar.reset();
     }
 
     pub fn advance(&self, documents: u64) {

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::Path;
 
-use bsonhash_verify::model::Side;
-use bsonhash_verify::model::report::{CollectionReport, Remarks, Report, Verdict};
+use bsonhash_verify::model::report::{CollectionReport, Report};
+use bsonhash_verify::model::verdict::Verdict;
+use bsonhash_verify::model::{Level, Remarks, Side};
 use indicatif::HumanCount;
 
 use super::Output;
@@ -65,10 +66,10 @@ fn row(collection: &CollectionReport) -> [String; 5] {
     [names, text::state(collection.state), source, target, found]
 }
 
-fn labelled(remarks: &Remarks) -> impl Iterator<Item = (&str, &String)> {
-    [("not checked", &remarks.problems), ("partial", &remarks.caveats), ("note", &remarks.notes)]
+fn labelled(remarks: &Remarks) -> impl Iterator<Item = (&str, &str)> {
+    [("not checked", Level::Problem), ("partial", Level::Caveat), ("note", Level::Note)]
         .into_iter()
-        .flat_map(|(label, remarks)| remarks.iter().map(move |remark| (label, remark)))
+        .flat_map(|(label, level)| remarks.texts(level).map(move |remark| (label, remark)))
 }
 
 /// One cause, such as a server that stopped, can touch thousands of collections. It is said once.
@@ -96,16 +97,16 @@ fn verdict(report: &Report, differences: u64) -> String {
     let has_problems = collections()
         .map(|it| &it.remarks)
         .chain([&report.remarks])
-        .any(|it| !it.problems.is_empty());
+        .any(|it| it.problem().is_some());
     match report.verdict {
         Verdict::Same => format!("Verdict: same. Compared {documents} in {all}."),
         Verdict::Partial => {
             // Every cause but a write is also a caveat of the whole run.
             let why = report
                 .remarks
-                .caveats
-                .first()
-                .map_or("data changed during the run".into(), |it| printable(it));
+                .texts(Level::Caveat)
+                .next()
+                .map_or("data changed during the run".into(), printable);
             format!("Verdict: partial. No difference found in {all}, but {why}.")
         }
         Verdict::Unchecked => {

@@ -1,24 +1,15 @@
-//! The options and runs of `bsonhash verify` that involve DynamoDB or Parquet.
+//! The options of `bsonhash verify` that involve DynamoDB or Parquet.
 
 use std::num::NonZeroU32;
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use bson::DateTime;
-use bsonhash_verify::compare::{Depth, Observer, Settings};
-use bsonhash_verify::endpoints::MongoSettings;
-use bsonhash_verify::model::report::{Difference, Verdict};
-use bsonhash_verify::model::{Namespace, Sides};
-use bsonhash_verify::stores::{self, Convert, DynamoDbSettings, ExportSettings, Following, Store};
+use bsonhash_verify::endpoints::{Convert, DynamoDbSettings, ParquetSettings, Store};
+use bsonhash_verify::model::{Depth, Settings};
 use clap::ValueEnum;
-use indicatif::HumanCount;
-use signal_hook::consts::{SIGINT, SIGTERM};
-use signal_hook::flag;
 
-use super::diff_file::DiffFile;
-use super::{Listener, Output, Verify, allocator, text};
+use super::Verify;
 
 #[derive(clap::Args)]
 pub struct StoreArguments {
@@ -80,86 +71,30 @@ fn refuse(reasons: &[(bool, &str, &str)]) -> Result<()> {
 }
 
 impl Verify {
-    /// Makes the run if it involves one of these stores.
-    pub(super) fn compare_stores(
+    /// Refuses the options that a run with that store, or with neither, cannot honour.
+    pub(super) fn check_store_options(
         &self,
-        addresses: &Sides<String>,
+        store: Option<Store>,
         settings: &Settings,
-        mongo: &MongoSettings,
-    ) -> Result<Option<Output>> {
-        let (store, options) = (Store::between(addresses)?, &self.stores);
-        options.check(store, self.follow, settings, mongo)?;
-        let Some(store) = store else { return Ok(None) };
-        let (name, cannot_follow) = (store.name(), self.follow && store == Store::DynamoDb);
+    ) -> Result<()> {
+        self.stores.check(store, self.follow, settings)?;
+        let Some(name) = store.map(Store::name) else {
+            ensure!(!self.follow || self.state.is_some(), "--follow needs --state DIR");
+            return Ok(());
+        };
+        let cannot_follow = self.follow && store == Some(Store::DynamoDb);
         ensure!(
             self.state.is_none(),
             "--state cannot be used with {name}, which is read in one go"
         );
         ensure!(!cannot_follow, "--follow cannot be used with {name}, whose streams are not read");
-        let run = match store {
-            Store::DynamoDb => {
-                stores::connect_dynamodb(addresses, mongo, &options.dynamodb(), settings)?
-            }
-            Store::Export => {
-                allocator::map_pages_apart();
-                stores::connect_export(addresses, mongo, &options.export(self.follow)?, settings)?
-            }
-        };
-        let listener = self.listen(addresses)?;
-        let report = run(&Announcer { listener: &listener, store, is_following: self.follow })?;
-        listener.finish(report).map(Some)
-    }
-}
-
-/// Says at once what should not wait for the report: DynamoDB's counts, and a follower's failures.
-struct Announcer<'a> {
-    listener: &'a Listener,
-    store: Store,
-    is_following: bool,
-}
-
-impl Observer for Announcer<'_> {
-    fn estimated(&self, collection: &Namespace, documents: Sides<u64>) {
-        let (items, documents) = (HumanCount(documents.source), HumanCount(documents.target));
-        if self.store == Store::DynamoDb {
-            self.said(&format!(
-                "{collection}: {items} items by DynamoDB's count, which can be six hours old, and \
-                 {documents} documents"
-            ));
-        }
-    }
-
-    fn planned(&self, documents: u64) {
-        self.listener.planned(documents);
-    }
-
-    fn advanced(&self, documents: u64) {
-        self.listener.advanced(documents);
-    }
-
-    fn said(&self, text: &str) {
-        self.listener.said(text);
-    }
-
-    fn found(&self, difference: Difference) -> Result<()> {
-        if !self.is_following {
-            return self.listener.found(difference);
-        }
-        self.said(&format!("failed: {}", text::difference(&difference)));
-        self.listener.found(difference)?;
-        self.listener.diff_file.iter().try_for_each(DiffFile::flush)
+        Ok(())
     }
 }
 
 impl StoreArguments {
     /// Refuses the other store's options, and those that this run cannot honour.
-    fn check(
-        &self,
-        store: Option<Store>,
-        follow: bool,
-        settings: &Settings,
-        mongo: &MongoSettings,
-    ) -> Result<()> {
+    fn check(&self, store: Option<Store>, follow: bool, settings: &Settings) -> Result<()> {
         if store != Some(Store::DynamoDb) {
             let why = "needs a dynamodb:// source";
             refuse(&[
@@ -169,7 +104,7 @@ impl StoreArguments {
                 (self.page_size.is_some(), "--page-size", why),
             ])?;
         }
-        if store != Some(Store::Export) {
+        if store != Some(Store::Parquet) {
             let why = "needs a target on s3://, or a folder that holds Parquet files";
             refuse(&[
                 (self.since.is_some(), "--since", why),
@@ -182,10 +117,14 @@ impl StoreArguments {
         let because = |cause| format!("cannot be used with {}, {cause}", store.name());
         let is_interval = self.since.or(self.until).is_some();
         refuse(&[
-            (settings.filter.is_some(), "--filter", &because("which cannot run a MongoDB query")),
+            (
+                settings.comparison.filter.is_some(),
+                "--filter",
+                &because("which cannot run a MongoDB query"),
+            ),
             (settings.range_size.is_some(), "--range-size", &because("which has no key ranges")),
             (
-                mongo.accept_renumbered_arrays,
+                settings.comparison.accepts_renumbered_arrays,
                 "--accept-renumbered-arrays",
                 &because("since no server hashes for it"),
             ),
@@ -195,7 +134,7 @@ impl StoreArguments {
                 "cannot be used with --convert raw, which loses none",
             ),
             (
-                (is_interval || follow) && settings.depth != Depth::Full,
+                (is_interval || follow) && settings.comparison.depth != Depth::Full,
                 "--since, --until or --follow",
                 "compares every change, so it cannot be used with --sample or --count-only",
             ),
@@ -213,7 +152,7 @@ impl StoreArguments {
         ])
     }
 
-    fn dynamodb(&self) -> DynamoDbSettings {
+    pub(super) fn dynamodb(&self) -> DynamoDbSettings {
         DynamoDbSettings {
             convert: match self.convert {
                 Some(Conversion::Raw) => Convert::Raw,
@@ -226,24 +165,16 @@ impl StoreArguments {
         }
     }
 
-    fn export(&self, follow: bool) -> Result<ExportSettings> {
-        Ok(ExportSettings {
+    pub(super) fn parquet(&self, is_followed: bool) -> ParquetSettings {
+        ParquetSettings {
             commit_time_column: self.commit_time_column.clone(),
             since: self.since,
             until: self.until,
-            following: follow.then(|| self.following()).transpose()?,
-        })
+            is_followed,
+        }
     }
 
-    /// A first signal asks for the report, and a second does not wait for it.
-    fn following(&self) -> Result<Following> {
-        let stop = Arc::new(AtomicBool::new(false));
-        for signal in [SIGINT, SIGTERM] {
-            let status = Verdict::Unchecked.exit_code().into();
-            flag::register_conditional_shutdown(signal, status, stop.clone())?;
-            flag::register(signal, stop.clone())?;
-        }
-        let max_lag = Duration::from_secs(self.max_lag.map_or(300, NonZeroU32::get).into());
-        Ok(Following { max_lag, stop })
+    pub(super) fn max_lag(&self) -> Duration {
+        Duration::from_secs(self.max_lag.map_or(300, NonZeroU32::get).into())
     }
 }

@@ -1,5 +1,6 @@
 //! Servers that forget, roll back, restart, lag and slow down.
 
+use std::process::Stdio;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
@@ -100,13 +101,15 @@ fn a_recheck_on_a_secondary_waits_for_the_change() {
     run.follow(&[]);
     secondary.admin(doc! { "fsync": 1, "lock": true });
     case.target.set("c", 1, doc! { "n": 0 });
-    thread::scope(|scope| {
-        scope.spawn(|| {
-            thread::sleep(Duration::from_secs(3));
-            secondary.admin(doc! { "fsyncUnlock": 1 });
-        });
-        run.cutover().expect(&["c changed 1"]);
-    });
+    let cutover = run.command("cutover").arg("--json").stdout(Stdio::piped()).spawn().unwrap();
+    // It has taken the primary's time, and waits for the secondary to reach that.
+    run.wait("the cutover", |status| status["phase"] == "draining");
+    let announced = run.status()["updated_at"].as_u64();
+    let status = run.wait("a later status", |status| status["updated_at"].as_u64() > announced);
+    assert_eq!(status["phase"], "draining");
+    secondary.admin(doc! { "fsyncUnlock": 1 });
+    run.outcome(cutover.wait_with_output().unwrap()).expect(&["c changed 1"]);
+    assert_eq!(run.ended(), 1);
 }
 
 #[test]
@@ -137,11 +140,21 @@ fn a_slow_recheck_does_not_clear_what_a_later_scan_found() {
     let (waiting, closed) = (gate.clone(), gate.lock().unwrap());
     let proxy = Proxy::once_before(&SET.nodes[0], KEY, move || waiting.lock().is_ok());
     let mut run = Run::between(&proxy.uri("overtaken"), &case.target.uri);
-    run.follow(&["--exclude=overtaken.outside"]);
+    run.follow(&["--exclude=overtaken.outside", "-v"]);
+    let answers = |log: String| {
+        log.lines()
+            .filter(|it| it.contains("side=target") && it.contains("namespace=overtaken.c "))
+            .count()
+    };
+    let before = answers(run.log());
     case.both(|side| side.insert("c", [rawdoc! { "_id": KEY }]));
     run.wait("the recheck", |_| proxy.has_fired());
     // The target answers meanwhile, with a document that is still equal.
-    thread::sleep(Duration::from_millis(500));
+    wait_for("the target's answer", || {
+        anyhow::ensure!(answers(run.log()) > before);
+        Ok(())
+    })
+    .unwrap();
 
     rename(&case.target, "c", "outside");
     case.target.set("outside", KEY, doc! { "n": 0 });

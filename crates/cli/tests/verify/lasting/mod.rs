@@ -8,6 +8,8 @@ mod run;
 mod seeded;
 mod sharded;
 mod stored;
+mod unannounced;
+mod upgrading;
 
 use std::sync::LazyLock;
 

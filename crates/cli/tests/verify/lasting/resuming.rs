@@ -11,12 +11,13 @@ use bsonhash_testbed::{scratch_folder, tools, wait_for};
 use super::{Run, on_sets};
 use crate::collections::{create_time_series, measurement};
 use crate::keys::{line, with_key};
+use crate::stillness::merge_a_change;
 use crate::support::*;
 use crate::{backups, keys};
 
 const SLOWLY: [&str; 3] = ["--workers=1", "--range-size=50", "--rate-limit=400"];
 
-fn kill_at(run: &mut Run, percent: u64) {
+pub fn kill_at(run: &mut Run, percent: u64) {
     run.start(&SLOWLY);
     run.wait("some of the scan", |status| {
         status["collections"][0]["scanned_percent"].as_u64() >= Some(percent)
@@ -41,7 +42,7 @@ fn a_run_killed_among_strings_goes_on_to_the_object_ids() {
         run.ask("status", &[]).exits(0).says("Not running").says("is missing");
         let operations = case.source.profile(|| {
             let expected = [line("c", "missing", &id(5)), line("c", "changed", &id(3990))];
-            let outcome = run.verify(&["--workers=3"]);
+            let outcome = run.verify(&["--workers=3", NO_WRITES]);
             assert_eq!(outcome.expect(&expected).collection("c")["documents"]["source"], 4000);
         });
         let digests = operations.into_iter().filter(|it| it.to_string().contains("$bsonHashTerm"));
@@ -63,19 +64,12 @@ fn what_changed_while_it_was_down_is_not_taken_for_the_same() {
         // The same goes for a state that has reached its verdict.
         case.source.set("c", 1, doc! { "n": 0 });
         run.verify(&[]).is_same();
-        let operations = case.source.profile(|| _ = run.verify(&[]).is_same());
+        let operations = case.source.profile(|| _ = run.verify(&[NO_WRITES]).is_same());
         assert_eq!(total(&operations, "docsExamined"), 0);
         case.source.delete("c", 2);
         case.target.insert("new", [rawdoc! { "_id": 1 }]);
         run.verify(&[]).expect(&["c extra 2", "new collection"]);
     }
-}
-
-/// An update that keeps the document's size, and that the server counts as no write operation.
-fn merge_a_change(place: &Place) {
-    let change =
-        [doc! { "$match": { "_id": 1 } }, doc! { "$set": { "n": 0 } }, doc! { "$merge": "c" }];
-    place.collection("c").aggregate(change).run().unwrap();
 }
 
 #[test]

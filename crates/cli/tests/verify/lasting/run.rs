@@ -9,11 +9,13 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::support::{Case, Outcome, command};
+use crate::support::{Case, Outcome};
 
 pub struct Run {
     pub source: String,
     pub target: String,
+    /// The `bsonhash` that `verify` is run with.
+    pub program: PathBuf,
     folder: TempDir,
     child: Option<Child>,
 }
@@ -25,7 +27,13 @@ impl Run {
 
     pub fn between(source: &str, target: &str) -> Self {
         let folder = scratch_folder().unwrap();
-        Self { source: source.into(), target: target.into(), folder, child: None }
+        Self {
+            source: source.into(),
+            target: target.into(),
+            program: env!("CARGO_BIN_EXE_bsonhash").into(),
+            folder,
+            child: None,
+        }
     }
 
     /// A run that follows, once its scan is done.
@@ -40,8 +48,10 @@ impl Run {
     }
 
     pub fn verify_command(&self, flags: &[&str]) -> Command {
-        let mut command = command();
-        command.args([&self.source, &self.target, "--json", "--state"]).arg(self.path("state"));
+        let mut command = Command::new(&self.program);
+        command
+            .args(["verify", &self.source, &self.target, "--json", "--state"])
+            .arg(self.path("state"));
         command.arg("--diff-file").arg(self.path("diff")).args(flags);
         command
     }

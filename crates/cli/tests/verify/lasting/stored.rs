@@ -1,12 +1,10 @@
 //! The state folder: who may use it, and what happens when it is damaged or cannot grow.
 
 use std::fs::{self, Permissions};
-use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use bson::{doc, rawdoc};
-use flate2::read::GzDecoder;
 
 use super::{Run, on_sets};
 use crate::support::*;
@@ -53,7 +51,7 @@ fn damage_is_refused() {
         (vec![b'x'; 10_000], "is damaged"),
         (edited(find(&whole, b"the lost key").unwrap(), b'T'), "is damaged"),
         // SQLite's header has the user's version here.
-        (edited(63, 2), "has format 2"),
+        (edited(63, 3), "has format 3"),
     ];
     for (bytes, cause) in cases {
         fs::write(run.path("state/state.db"), bytes).unwrap();
@@ -81,25 +79,12 @@ fn a_full_disk_is_an_error_and_the_run_goes_on_once_there_is_room() {
     run.verify(&[]).is_same();
 }
 
-/// `format-1.db.gz` is the database of a run that followed, and was killed with work to do.
 #[test]
-fn a_state_in_the_first_format_opens() {
-    let run = Run::new(&on_sets("format").filled(1));
-    let mut bytes = Vec::new();
-    GzDecoder::new(&include_bytes!("format-1.db.gz")[..]).read_to_end(&mut bytes).unwrap();
-    fs::create_dir(run.path("state")).unwrap();
-    fs::write(run.path("state/state.db"), bytes).unwrap();
-
-    let status = run.status();
-    let mut found: Vec<_> =
-        status["oldest_differences"].as_array().unwrap().iter().map(summary).collect();
-    found.sort();
-    assert_eq!(
-        found,
-        ["orders changed 1", "orders extra 2", "orders index n_1", "orders missing 3"]
-    );
-    assert_eq!(status["collections"][0]["state"], "scanning");
-    assert!(status["pending_rechecks"].as_u64() > Some(0), "{status}");
-    // It gets as far as this only after the check for damage.
-    run.verify(&[]).exits(2).says("made for another comparison: its source is \"127.0.0.1:");
+fn the_order_of_includes_is_no_part_of_a_comparison() {
+    let case = on_sets("reordered").filled(10);
+    case.both(|side| side.insert("d", numbered(10)));
+    let (run, [c, d]) = (Run::new(&case), ["--include=reordered.c", "--include=reordered.d"]);
+    run.verify(&[c, d]).is_same();
+    run.verify(&[d, c]).is_same().never_says("verifying again");
+    run.verify(&[c]).exits(2).says("another comparison");
 }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::gateway::Gateway;
 use super::{DYNAMODB, confined};
-use crate::support::{Outcome, Place, STOCK, verify_with};
+use crate::support::{NO_WRITES, Outcome, Place, STOCK, verify_with};
 
 pub static SERVER: LazyLock<Dynalite> = LazyLock::new(|| Dynalite::start().unwrap());
 
@@ -347,4 +347,25 @@ fn a_sample_asks_for_no_key_that_an_item_cannot_have() {
     case.verify_at(&gateway.address, &["--sample=20"]).exits(1).says("extra");
     assert_eq!(gateway.count(&["BatchGetItem", r#""B":"Z"#]), 0);
     assert!(gateway.count(&["BatchGetItem", r#""B":"0"#]) > 0);
+}
+
+#[test]
+fn an_item_that_changes_behind_the_scan_is_noticed_by_a_second_reading() {
+    let Some(case) = Case::numbered("twice", 10) else { return };
+    let one_segment = "--workers=1";
+    let scans = |flags: &[&str]| {
+        let gateway = Gateway::new(SERVER.address(), |_| None);
+        case.verify_at(&gateway.address, flags).is_same();
+        gateway.count(&[".Scan"])
+    };
+    let in_one_reading = scans(&[one_segment, NO_WRITES]);
+    assert_eq!(scans(&[one_segment]), in_one_reading + 1);
+
+    let mut scans = 0;
+    let gateway = Gateway::new(SERVER.address(), move |request| {
+        scans += usize::from(request.contains(".Scan"));
+        let page = json!({ "Items": [{ "k": { "N": "1" }, "n": { "N": "2" } }], "Count": 1 });
+        (scans > in_one_reading).then(|| (200, page.to_string()))
+    });
+    case.verify_at(&gateway.address, &[one_segment]).exits(3).says("source: written to");
 }

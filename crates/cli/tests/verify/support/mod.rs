@@ -6,7 +6,7 @@ mod proxy;
 use std::sync::LazyLock;
 
 use bson::{Document, RawDocumentBuf, doc, rawdoc};
-use bsonhash_testbed::{Build, Deployment, Setup};
+use bsonhash_testbed::{Build, Deployment, Setup, wait_for};
 use mongodb::sync::{Client, Collection, Database};
 
 pub use self::outcome::{Outcome, command, summary, verify, verify_with};
@@ -31,6 +31,10 @@ pub static SET: LazyLock<Deployment> = LazyLock::new(|| loaded().replica_set(1).
 /// The flags for each way to read: whole and in ranges, hashed in the server and in the client.
 pub const EVERY_WAY: [&[&str]; 4] =
     [&[], &["--client-hashing"], &["--range-size=20"], &["--range-size=20", "--client-hashing"]];
+
+/// For a test that counts what is read. Other tests write to the shared standalones, so those would
+/// be read twice.
+pub const NO_WRITES: &str = "--assume-no-writes";
 
 /// Only a digest query has this text.
 pub const DIGEST: &str = "$addFields";
@@ -108,6 +112,34 @@ impl Place {
         let (namespace, id) = (format!("{}.{collection}", self.name()), document.get("_id"));
         let update = doc! { "op": "u", "ns": namespace, "o2": { "_id": id }, "o": &document };
         self.admin(doc! { "applyOps": [update] });
+    }
+
+    /// Waits until that many reads of this database wait for a time that the member has not reached.
+    pub fn wait_for_held_reads(&self, count: usize) {
+        let reads = doc! {
+            "currentOp": 1,
+            "command.$db": self.name(),
+            "command.readConcern.afterClusterTime": { "$exists": true },
+            "microsecs_running": { "$gt": 200_000 },
+        };
+        wait_for("reads to be held", || {
+            anyhow::ensure!(self.admin(reads.clone()).get_array("inprog")?.len() >= count);
+            Ok(())
+        })
+        .unwrap();
+    }
+
+    /// Waits until the profiler, which must be on, has recorded a read of a collection's documents.
+    pub fn wait_for_a_read_of(&self, collection: &str) {
+        let read =
+            doc! { "ns": format!("{}.{collection}", self.name()), "docsExamined": { "$gt": 0 } };
+        wait_for("a read", || {
+            anyhow::ensure!(
+                self.collection("system.profile").find_one(read.clone()).run()?.is_some()
+            );
+            Ok(())
+        })
+        .unwrap();
     }
 
     /// The server's record of each operation on this database while `work` runs.

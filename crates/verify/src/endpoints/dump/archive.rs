@@ -15,7 +15,9 @@ use parking_lot::Mutex;
 
 use super::catalog::{self, Catalog};
 use super::table::{self, Dumped, Rescans, Storage, Visit};
-use crate::model::endpoint::{Digest, Endpoint, EntrySink, Facts, Listing, Reading, Table};
+use crate::endpoint::{
+    Digest, Disclosure, Endpoint, EntrySink, Facts, Listing, Reading, Table, Version,
+};
 use crate::model::{Namespace, Rules};
 use crate::sort::spool::{self, Spool};
 
@@ -24,6 +26,8 @@ const SPOOL_BUFFER: usize = 4 << 20;
 
 pub struct Archive {
     path: PathBuf,
+    /// The file's version from before anything was read, since each pass is made only once.
+    version: Version,
     /// Each collection, and its index among the archive's members.
     catalog: Catalog<usize>,
     members: usize,
@@ -54,6 +58,7 @@ impl<T> Passes<T> {
 
 impl Archive {
     pub fn open(path: &Path) -> Result<Self> {
+        let version = catalog::version(path)?;
         let reader = match ArchiveReader::new(File::open(path)?) {
             Err(ArchiveError::WrongFormat) => {
                 bail!(
@@ -70,6 +75,7 @@ impl Archive {
         }
         Ok(Self {
             path: path.into(),
+            version,
             catalog,
             has_oplog: reader.members().iter().any(|it| it.database.is_empty()),
             members: reader.members().len(),
@@ -160,13 +166,14 @@ impl Endpoint for Archive {
             documents: digest.count,
             counted: true,
             bytes,
+            version: self.version.clone(),
             ..catalog::facts(listing, &self.path)?
         };
         Ok(Box::new(Dumped::new(Member { archive: self, index }, reading, facts)?))
     }
 
-    fn notes(&self) -> Vec<String> {
-        self.has_oplog.then(|| super::OPLOG_NOTE.into()).into_iter().collect()
+    fn disclosure(&self) -> Disclosure {
+        super::disclosure(self.has_oplog)
     }
 }
 
@@ -176,6 +183,10 @@ struct Member<'a> {
 }
 
 impl Storage for Member<'_> {
+    fn path(&self) -> &Path {
+        &self.archive.path
+    }
+
     fn scan(&self, visit: &mut Visit) -> Result<()> {
         self.archive.scan(|member, position, document| {
             if member == self.index {

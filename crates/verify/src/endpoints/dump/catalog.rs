@@ -9,9 +9,9 @@ use anyhow::{Context, Result, anyhow};
 use bson::{Bson, RawDocumentBuf};
 use bsonhash::elements;
 
+use crate::endpoint::{Content, Facts, Identity, Listing, Metadata, Properties, Version};
 use crate::endpoints::definition::{self, Options, is_user_collection, is_user_database};
-use crate::model::endpoint::{Aspect, Content, Facts, Identity, Listing, Metadata, Properties};
-use crate::model::{Namespace, Value, raw};
+use crate::model::{Aspect, Namespace, Value, raw};
 
 /// `--dumpDbUsersAndRoles` adds collections named so, which no server has.
 const ACCOUNTS_PREFIX: &str = "$admin.system.";
@@ -86,16 +86,27 @@ pub fn facts(listing: &Listing, file: &Path) -> Result<Facts> {
     if kind.is_some_and(|it| it == "view") && listing.content == Content::Documents {
         metadata.aspects.remove(&Aspect::Indexes);
     }
-    let file = fs::metadata(file).with_context(|| file.display().to_string())?;
-    let stamp = format!("{} {} {}.{}", file.ino(), file.len(), file.ctime(), file.ctime_nsec());
+    let (version, file) = (version(file)?, fs::metadata(file)?);
     let place = format!("{} {} {}", file.dev(), file.ino(), listing.namespace);
     Ok(Facts {
         keeps_order,
         metadata,
         identity: Identity { places: vec![place], process: None },
-        stamp: Some(stamp),
+        version,
         ..Facts::default()
     })
+}
+
+/// A file's identity, which changes when it is written to or replaced. State folders hold this text.
+pub fn version(file: &Path) -> Result<Version> {
+    let file = fs::metadata(file).with_context(|| file.display().to_string())?;
+    Ok(Version::exact(format!(
+        "{} {} {}.{}",
+        file.ino(),
+        file.len(),
+        file.ctime(),
+        file.ctime_nsec()
+    )))
 }
 
 fn indexes(record: &[u8]) -> Result<Properties> {

@@ -7,18 +7,20 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use bsonhash_dump::{Batch, DocumentReader};
+use parking_lot::Mutex;
 
 use super::catalog::{self, Catalog};
 use super::files::{Files, by_collection, name_of};
 use super::table::{Dumped, Rescans, Storage, Visit};
+use crate::endpoint::{Content, Disclosure, Endpoint, Facts, Listing, Reading, Table};
 use crate::model::Namespace;
-use crate::model::endpoint::{Content, Endpoint, Facts, Listing, Reading, Table};
 
 pub struct Folder {
     path: PathBuf,
     /// Set if the folder is one database's, and not a whole dump.
     database: Option<String>,
-    catalog: Catalog<Files>,
+    /// The latest listing of its files.
+    catalog: Mutex<Catalog<Files>>,
     has_oplog: bool,
 }
 
@@ -56,7 +58,7 @@ impl Folder {
                 catalog.add(Namespace::new(&database, &name), files.read_metadata(), files);
             }
         }
-        Ok(Self { path: path.into(), database, catalog, has_oplog })
+        Ok(Self { path: path.into(), database, catalog: Mutex::new(catalog), has_oplog })
     }
 }
 
@@ -82,37 +84,45 @@ impl Endpoint for Folder {
         self.database.as_deref()
     }
 
+    fn refresh(&self) -> Result<()> {
+        let now = Self::open(&self.path).with_context(|| self.path.display().to_string())?;
+        ensure!(now.database == self.database, "{} was replaced during the run", self.describe());
+        *self.catalog.lock() = now.catalog.into_inner();
+        Ok(())
+    }
+
     fn databases(&self) -> Result<Vec<String>> {
-        Ok(self.catalog.databases())
+        Ok(self.catalog.lock().databases())
     }
 
     fn list(&self, database: &str) -> Result<Vec<Listing>> {
-        Ok(self.catalog.list(database))
+        Ok(self.catalog.lock().list(database))
     }
 
     fn open(&self, listing: &Listing, reading: &Reading) -> Result<Box<dyn Table + '_>> {
-        let files = self.catalog.place(listing)?;
-        let is_view = listing.content == Content::Nothing;
-        let path = if is_view { files.metadata()? } else { files.data()? };
+        let (catalog, is_view) = (self.catalog.lock(), listing.content == Content::Nothing);
+        let files = catalog.place(listing)?;
+        let path = if is_view { files.metadata()? } else { files.data()? }.to_owned();
+        drop(catalog);
+        let mut facts = catalog::facts(listing, &path)?;
         let file = DataFile { path, rescans: Rescans::default() };
-        let mut facts = catalog::facts(listing, path)?;
         if !is_view {
             file.estimate(&mut facts)?;
         }
         Ok(Box::new(Dumped::new(file, reading, facts)?))
     }
 
-    fn notes(&self) -> Vec<String> {
-        self.has_oplog.then(|| super::OPLOG_NOTE.into()).into_iter().collect()
+    fn disclosure(&self) -> Disclosure {
+        super::disclosure(self.has_oplog)
     }
 }
 
-struct DataFile<'a> {
-    path: &'a Path,
+struct DataFile {
+    path: PathBuf,
     rescans: Rescans,
 }
 
-impl DataFile<'_> {
+impl DataFile {
     /// Guesses the collection's size from the file's, and from its first documents.
     fn estimate(&self, facts: &mut Facts) -> Result<()> {
         const USUAL_COMPRESSION: u64 = 4;
@@ -122,17 +132,21 @@ impl DataFile<'_> {
             Ok(if bytes < 64 << 10 { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
         })?;
         let is_gzipped = self.path.extension().is_some_and(|it| it == "gz");
-        let size = fs::metadata(self.path)?.len();
+        let size = fs::metadata(&self.path)?.len();
         facts.bytes = size * if is_gzipped { USUAL_COMPRESSION } else { 1 };
         facts.documents = facts.bytes * documents / bytes.max(1);
         Ok(())
     }
 }
 
-impl Storage for DataFile<'_> {
+impl Storage for DataFile {
+    fn path(&self) -> &Path {
+        &self.path
+    }
+
     fn scan(&self, visit: &mut Visit) -> Result<()> {
         let mut scan = || {
-            let (mut reader, mut batch) = (DocumentReader::open(self.path)?, Batch::default());
+            let (mut reader, mut batch) = (DocumentReader::open(&self.path)?, Batch::default());
             while reader.read_batch(&mut batch)? {
                 for document in batch.documents() {
                     document.validate()?;

@@ -11,9 +11,14 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 
-use crate::model::endpoint::Endpoint;
+use crate::endpoint::{Disclosure, Endpoint};
+use crate::model::Code;
 
-const OPLOG_NOTE: &str = "the dump has an oplog, which was not replayed";
+fn disclosure(has_oplog: bool) -> Disclosure {
+    let note =
+        has_oplog.then(|| Code::NotCompared.says("the dump has an oplog, which was not replayed"));
+    Disclosure { remarks: note.into_iter().collect(), ..Disclosure::default() }
+}
 
 pub fn open(path: &Path) -> Result<Box<dyn Endpoint>> {
     let open = || -> Result<Box<dyn Endpoint>> {

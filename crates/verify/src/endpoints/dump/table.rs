@@ -1,12 +1,16 @@
 //! A dumped collection, which can only be read from its start.
 
 use std::ops::ControlFlow;
+use std::path::Path;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Result, bail, ensure};
 
-use crate::model::endpoint::{Digest, DocumentSink, Entry, EntrySink, Facts, Part, Reading, Table};
+use super::catalog;
+use crate::endpoint::{
+    Account, Digest, DocumentSink, Entry, EntrySink, Facts, Part, Reading, Table, Version,
+};
 use crate::model::{Rules, raw};
 
 /// Visits a document, given its position.
@@ -14,6 +18,9 @@ pub type Visit<'a> = dyn FnMut(u64, &[u8]) -> Result<ControlFlow<()>> + 'a;
 
 /// Where a collection's documents are.
 pub trait Storage: Send + Sync {
+    /// The file that holds them.
+    fn path(&self) -> &Path;
+
     /// Visits each document in order, with its structure checked.
     fn scan(&self, visit: &mut Visit) -> Result<()>;
 
@@ -108,7 +115,11 @@ impl<S: Storage> Table for Dumped<S> {
         })
     }
 
-    fn hashed_here(&self) -> Option<String> {
-        Some("it is a dump".into())
+    fn version(&self) -> Result<Version> {
+        catalog::version(self.storage.path())
+    }
+
+    fn account(&self) -> Account {
+        Account::hashed_here("it is a dump")
     }
 }

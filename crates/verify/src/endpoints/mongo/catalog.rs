@@ -13,8 +13,8 @@ use super::connection::{Query, text};
 use super::ranges::Layout;
 use super::table::Collection;
 use super::{WIRE_VERSION_6_0, unless_refused};
+use crate::endpoint::Properties;
 use crate::endpoints::definition;
-use crate::model::endpoint::Properties;
 use crate::model::{Value, raw};
 
 /// The mark on an index that is being built, or that a shard lacks.

@@ -9,8 +9,8 @@ use bson::{Document, RawArrayBuf, RawDocumentBuf, Timestamp, rawdoc};
 use super::connection::Query;
 use super::ranges::Layout;
 use super::table::Collection;
-use crate::model::endpoint::Part;
-use crate::model::feed::Time;
+use crate::endpoint::Part;
+use crate::endpoint::feed::Time;
 use crate::model::{Value, raw};
 
 /// What a batch of whole documents aims at.

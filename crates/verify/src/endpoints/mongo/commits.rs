@@ -9,7 +9,7 @@ use super::Deployment;
 use super::connection::{number, text};
 use crate::model::raw;
 
-/// The sections that `serverStatus` gives unless told not to, apart from the two that are needed.
+/// The sections that `serverStatus` gives unless told not to, apart from those that are needed.
 /// A server ignores a name that it does not know.
 const UNWANTED_SECTIONS: &str = "\
     activeIndexBuilds asserts batchedDeletes catalogStats changeStreamPreImages \
@@ -17,7 +17,7 @@ const UNWANTED_SECTIONS: &str = "\
     flowControl freeMonitoring ftdcCollectionMetrics incrementalRollout indexBuilds \
     indexBulkBuilder indexStats intentRegistry internalTransactions locks \
     logicalSessionRecordCache metrics network opLatencies opReadConcernCounters opWorkingTime \
-    opcounters opcountersRepl oplogTruncation oplogTruncationThread otelMetrics profiler \
+    oplogTruncation oplogTruncationThread otelMetrics profiler \
     querySettings queues readConcernCounters recoveryOplogApplier repl replicatedFastCount \
     scramCache searchTaskExecutorMetrics security shardSplits spillWiredTiger startupInfo \
     storageEngine tcmalloc tenantMigrations trafficRecording transactions transportSecurity \
@@ -32,12 +32,16 @@ struct Status {
     process: String,
     /// When the process started, to within a tick of the server's coarse clock.
     started_millis: u64,
-    commits: u64,
+    /// Absent if it was not asked for, with another engine, or with the engine's statistics off.
+    commits: Option<u64>,
+    /// The inserts, updates and deletes that it has been sent. An engine can be set to clear its
+    /// statistics whenever they are read, and two of its counts can then be equal by chance.
+    operations: u64,
     active_writers: u64,
 }
 
 impl Status {
-    /// Gives `None` if a figure is missing, as with another engine or with its statistics off.
+    /// Gives `None` if a figure is missing.
     fn of(reply: &Document) -> Result<Option<Self>> {
         let bytes = reply.to_vec()?;
         let figure = |path: &[&str]| {
@@ -52,7 +56,13 @@ impl Status {
             Some(Self {
                 process: format!("{} {}", text(&bytes, "host").ok()??, figure(&["pid"])?),
                 started_millis: now.checked_sub(figure(&["uptimeMillis"])?)?,
-                commits: figure(&["wiredTiger", "transaction", "transactions committed"])?,
+                commits: figure(&["wiredTiger", "transaction", "transactions committed"]),
+                operations: ["opcounters", "opcountersRepl"]
+                    .into_iter()
+                    .flat_map(|section| {
+                        ["insert", "update", "delete"].map(|kind| figure(&[section, kind]))
+                    })
+                    .sum::<Option<u64>>()?,
                 active_writers: figure(&["globalLock", "activeClients", "writers"])?,
             })
         };
@@ -63,12 +73,9 @@ impl Status {
     ///
     /// WiredTiger counts a commit just before it makes it, while the writer still holds its lock.
     /// A server lists its writers before it reads the count, so one status cannot show this.
-    /// A count of zero, or one that fell, comes from an engine that is set to clear its statistics.
     fn is_settled_by(&self, later: &Self) -> bool {
         self.process == later.process
             && self.started_millis.abs_diff(later.started_millis) < START_PRECISION_MILLIS
-            && self.commits > 0
-            && self.commits == later.commits
             && later.active_writers == 0
     }
 }
@@ -83,10 +90,12 @@ impl Deployment {
         if !is_standalone(&self.connection.hello) {
             return Ok(None);
         }
-        let Some(first) = self.status()? else { return Ok(None) };
+        let Some(first) = self.status(true)? else { return Ok(None) };
+        // A server commits as it starts, so a count of zero has been cleared.
+        let Some(commits @ 1..) = first.commits else { return Ok(None) };
         // This comes between the two statuses, so that it is known to be from the same process.
         let hello = self.connection.admin_command(doc! { "isMaster": 1 })?;
-        let is_settled = self.status()?.is_some_and(|second| first.is_settled_by(&second));
+        let is_settled = self.status(false)?.is_some_and(|second| first.is_settled_by(&second));
         let version = hello.get_document("topologyVersion").ok();
         let start = match version.and_then(|version| version.get("processId")) {
             Some(id) => id.to_string(),
@@ -94,11 +103,12 @@ impl Deployment {
             None => (first.started_millis / START_PRECISION_MILLIS).to_string(),
         };
         Ok((is_settled && is_standalone(&hello))
-            .then(|| format!("{} {start} {}", first.process, first.commits)))
+            .then(|| format!("{} {start} {commits} {}", first.process, first.operations)))
     }
 
-    fn status(&self) -> Result<Option<Status>> {
-        let mut command = doc! { "serverStatus": 1 };
+    /// The engine's statistics come only as a whole, and take some 50 KB.
+    fn status(&self, with_commits: bool) -> Result<Option<Status>> {
+        let mut command = doc! { "serverStatus": 1, "wiredTiger": with_commits };
         command.extend(UNWANTED_SECTIONS.split(' ').map(|name| (name.to_owned(), false.into())));
         // Any failure will do for "cannot tell". With its statistics off, 4.2 reports a lost cursor,
         // which would otherwise be retried.
@@ -118,29 +128,36 @@ fn is_standalone(hello: &Document) -> bool {
 mod tests {
     use super::*;
 
-    fn status(started_millis: u64, commits: u64, active_writers: u64) -> Status {
-        Status { process: "host 1".into(), started_millis, commits, active_writers }
+    fn status(started_millis: u64, active_writers: u64) -> Status {
+        Status {
+            process: "host 1".into(),
+            started_millis,
+            commits: None,
+            operations: 0,
+            active_writers,
+        }
     }
 
     #[test]
     fn a_count_stands_only_if_the_same_process_has_no_writer_afterwards() {
-        let first = status(1000, 7, 1);
-        assert!(first.is_settled_by(&status(1010, 7, 0)));
-        assert!(!first.is_settled_by(&status(1000, 7, 1)));
-        assert!(!first.is_settled_by(&status(1000, 8, 0)));
-        assert!(!first.is_settled_by(&status(2000, 7, 0)));
-        assert!(!status(1000, 0, 0).is_settled_by(&status(1000, 0, 0)));
+        let first = status(1000, 1);
+        assert!(first.is_settled_by(&status(1010, 0)));
+        assert!(!first.is_settled_by(&status(1000, 1)));
+        assert!(!first.is_settled_by(&status(2000, 0)));
     }
 
     #[test]
-    fn a_status_without_the_engine_s_statistics_is_none() {
+    fn a_status_without_the_engine_s_statistics_has_no_count() {
+        let counters = doc! { "insert": 1, "update": 2, "delete": 3 };
         let mut reply = doc! {
             "host": "host", "pid": 1_i64, "localTime": bson::DateTime::from_millis(5000),
             "uptimeMillis": 4000_i64, "globalLock": { "activeClients": { "writers": 0 } },
+            "opcounters": &counters, "opcountersRepl": &counters,
             "wiredTiger": { "error": "unable to retrieve statistics" },
         };
-        assert!(Status::of(&reply).unwrap().is_none());
+        assert_eq!(Status::of(&reply).unwrap().unwrap().commits, None);
         reply.insert("wiredTiger", doc! { "transaction": { "transactions committed": 7 } });
-        assert!(Status::of(&reply).unwrap().unwrap().is_settled_by(&status(1000, 7, 0)));
+        let read = Status::of(&reply).unwrap().unwrap();
+        assert_eq!((read.commits, read.operations, read.started_millis), (Some(7), 12, 1000));
     }
 }

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Error, Result, anyhow};
-use bson::{Document, RawDocument, RawDocumentBuf, Timestamp, doc};
+use bson::{Document, RawDocumentBuf, Timestamp, doc};
 use bsonhash::elements;
 use futures_util::TryStreamExt;
 use mongodb::Client;
@@ -14,13 +14,12 @@ use mongodb::raw_batch_cursor::{RawBatch, RawBatchCursor};
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::Semaphore;
-use tokio::time::timeout;
 
 use super::failure::{self, Class, Refused};
 use super::request::{Reply, Request};
 use super::watchdog::Watchdog;
 use super::{MongoSettings, ReadFrom, topology, uri};
-use crate::model::endpoint::{Stalled, Transient};
+use crate::endpoint::{Stalled, Transient};
 use crate::model::raw;
 
 /// Workers poll their own queries. This thread only watches sockets and servers.
@@ -31,18 +30,15 @@ pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
 /// How long a deployment can be without a member to read from, before the run gives up on it.
 pub const LONGEST_OUTAGE: Duration = Duration::from_secs(20);
 
-/// How long a server holds back an empty reply to a query that waits for more.
-const QUIET: Duration = Duration::from_millis(200);
-
 pub struct Connection {
-    primary: Client,
+    pub(super) primary: Client,
     /// Reaches the members that documents are read from.
-    reader: Client,
-    preference: ReadPreference,
+    pub(super) reader: Client,
+    pub(super) preference: ReadPreference,
     /// Whether documents can come from a member other than a primary.
     pub reads_secondaries: bool,
     /// Whether it stays with one member of a set, even once that is no longer the primary.
-    is_pinned: bool,
+    pub(super) is_pinned: bool,
     /// The hosts that the URI names, or that its SRV records do.
     pub hosts: String,
     /// The name in a `mongodb+srv` URI.
@@ -53,11 +49,13 @@ pub struct Connection {
     pub hello: Document,
     /// How connections are secured.
     pub tls: Option<Tls>,
+    /// The URI's settings, for reaching a cluster's shards.
+    pub(super) options: ClientOptions,
     /// Bounds the batches of whole documents in memory, since each can reach 16 MB.
     large_batches: Semaphore,
     watchdog: Watchdog,
-    unavailable_since: Mutex<Option<Instant>>,
-    gave_up: Mutex<Option<String>>,
+    pub(super) unavailable_since: Mutex<Option<Instant>>,
+    pub(super) gave_up: Mutex<Option<String>>,
 }
 
 /// A command that returns a cursor.
@@ -128,6 +126,7 @@ impl Connection {
                 reader,
                 reads_secondaries: is_secondary || preference != ReadPreference::Primary,
                 is_pinned: options.direct_connection == Some(true) && hello.contains_key("setName"),
+                options: options.clone(),
                 preference,
                 hosts,
                 srv_name,
@@ -204,40 +203,6 @@ impl Connection {
                 next = self.watched(&get_more, cursor.try_next()).await?;
             }
             Ok(time)
-        })
-    }
-
-    /// Visits each reply to a query that waits for more, until one takes longer than `patience`.
-    /// It is tried even after an outage that made all else give up, and its success ends that.
-    pub fn tail(
-        &self,
-        mut query: Query,
-        patience: Duration,
-        mut visit: impl FnMut(&RawDocument) -> Result<ControlFlow<()>>,
-    ) -> Result<()> {
-        let on_primary = self.preference == ReadPreference::Primary;
-        let request = Request::tag(query.database, &mut query.command, on_primary);
-        let get_more = request.get_more();
-        RUNTIME.block_on(async {
-            let database = self.reader.database(query.database);
-            let command = database.run_raw_cursor_command(query.command).max_time(QUIET);
-            let command = command
-                .selection_criteria(self.preference.clone().into())
-                .batch_size(query.batch_size);
-            let opened = self.within_deadline(&request, first_batch(command.batch())).await?;
-            let (mut cursor, mut next) = opened.map_err(classified)?;
-            while let Some(batch) = next {
-                if self.gave_up.lock().take().is_some() {
-                    *self.unavailable_since.lock() = None;
-                }
-                if visit(batch.as_raw_document())?.is_break() {
-                    break;
-                }
-                let reply = self.within_deadline(&get_more, cursor.try_next());
-                let Ok(reply) = timeout(patience, reply).await else { break };
-                next = reply?.map_err(classified)?;
-            }
-            Ok(())
         })
     }
 

@@ -9,8 +9,7 @@ use super::connection::number;
 use super::ranges::Layout;
 use super::table::Collection;
 use crate::endpoints::definition::index_property;
-use crate::model::endpoint::Aspect;
-use crate::model::{Value, raw};
+use crate::model::{Aspect, Value, raw};
 
 impl Collection<'_> {
     /// Counts the selected documents, by the entries of the index on `_id` or else by a scan.

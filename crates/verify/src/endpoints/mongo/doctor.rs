@@ -19,7 +19,7 @@ use super::operator::known_document;
 use super::request::Request;
 use super::topology::{self, documents};
 use super::uri;
-use crate::model::endpoint::Stalled;
+use crate::endpoint::Stalled;
 
 /// One server's answer.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -2,7 +2,7 @@
 
 use mongodb::error::{Error, ErrorKind};
 
-use crate::model::endpoint::Stalled;
+use crate::endpoint::Stalled;
 
 const UNAUTHORIZED: i32 = 13;
 const NAMESPACE_NOT_FOUND: i32 = 26;

@@ -14,10 +14,10 @@ use tokio::time::timeout;
 use super::connection::RUNTIME;
 use super::request::Request;
 use super::{Deployment, topology};
-use crate::model::endpoint::Health;
+use crate::endpoint::Health;
 
 /// A member that takes longer to describe itself is left out.
-const PATIENCE: Duration = Duration::from_millis(500);
+const MEMBER_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// A client for each member that has been asked, by its address.
 #[derive(Default)]
@@ -79,7 +79,7 @@ impl Deployment {
         let admin = client.database("admin");
         let command = doc! { "isMaster": 1 };
         let (request, started) = (Request::short("admin", &command), Instant::now());
-        let reply = timeout(PATIENCE, admin.run_command(command)).await.ok();
+        let reply = timeout(MEMBER_TIMEOUT, admin.run_command(command)).await.ok();
         request.log(address, started, reply.as_ref());
         reply?.ok()
     }

@@ -7,18 +7,12 @@ use anyhow::Result;
 use super::WIRE_VERSION_4_4;
 use super::shards::{self, Merged};
 use super::table::Collection;
+use crate::endpoint::{Metadata, Transient};
 use crate::endpoints::definition::{Options, index_property};
-use crate::model::endpoint::{Aspect, Metadata, Transient};
-use crate::model::{Value, raw};
+use crate::model::{Aspect, Value, raw};
 
 impl Collection<'_> {
-    /// Its definition as it is now. Options that no shard's catalog gave are those of the listing
-    /// that it was opened with, so a change to them shows only in a new listing.
-    pub fn definition(&self) -> Result<Metadata> {
-        self.definition_with(|| self.deployment.read_shard_key(&self.listing.namespace))
-    }
-
-    /// The same, with the caller's way to get the shard key. Only a mongos is asked for one.
+    /// Its definition as it is now. `shard_key` is called only for a mongos.
     pub fn definition_with(
         &self,
         shard_key: impl FnOnce() -> Result<Option<Value>>,

@@ -7,6 +7,7 @@ mod connection;
 mod count;
 pub mod doctor;
 mod failure;
+mod feed;
 mod health;
 mod indexes;
 mod metadata;
@@ -17,7 +18,6 @@ mod request;
 mod sampling;
 mod shards;
 mod size;
-mod stream;
 mod table;
 mod topology;
 pub(crate) mod uri;
@@ -36,10 +36,10 @@ use bson::{RawDocumentBuf, doc, rawdoc};
 use parking_lot::Mutex;
 
 use self::connection::{Connection, Query, text};
+use crate::endpoint::feed::Feed;
+use crate::endpoint::{Content, Disclosure, Endpoint, Health, Listing, Reading, Table};
 use crate::endpoints::definition::{self, BUCKETS_PREFIX, is_user_collection, is_user_database};
-use crate::model::endpoint::{Content, Endpoint, Health, Listing, Reading, Table};
-use crate::model::feed::Feed;
-use crate::model::{Namespace, Value, raw};
+use crate::model::{Code, Namespace, Value, raw};
 
 /// How to read MongoDB deployments.
 #[derive(Clone, Debug)]
@@ -74,8 +74,10 @@ pub enum ReadFrom {
 const WIRE_VERSION_4_4: i32 = 9;
 const WIRE_VERSION_5_0: i32 = 13;
 const WIRE_VERSION_6_0: i32 = 17;
+const WIRE_VERSION_7_0: i32 = 21;
 
-/// Gives `None` for a request that the server refused, when there is another way to do without it.
+/// Gives `None` for a request that the server refused, when there is a way to do without it.
+/// Any refusal will do, since hosted services have their own codes for a missing privilege.
 fn unless_refused<T>(outcome: Result<T>) -> Result<Option<T>> {
     match outcome {
         Err(error) if error.is::<failure::Refused>() => Ok(None),
@@ -97,13 +99,13 @@ pub struct Deployment {
     /// The time that reads of documents must see, once changes are followed. Zero until then.
     floor: AtomicU64,
     members: health::Members,
+    streams: feed::Shared,
 }
 
 impl Deployment {
     pub fn connect(uri: &str, settings: &MongoSettings) -> Result<Self> {
         let connection = Connection::open(uri, settings)?;
         let hashed_here = OnceLock::new();
-        // Routers are upgraded after their shards, and primaries after their secondaries.
         let wire_version = connection.hello.get_i32("maxWireVersion")?;
         let is_4_2 = wire_version < WIRE_VERSION_4_4;
         if settings.client_hashing {
@@ -122,20 +124,19 @@ impl Deployment {
             has_unseen_indexes: AtomicBool::new(false),
             floor: AtomicU64::new(0),
             members: health::Members::default(),
+            streams: feed::Shared::default(),
         })
     }
 
-    fn describe_at(&self, address: &str) -> String {
-        match self.connection.hello.get_str("setName") {
-            Ok(name) => format!("{address} (replica set {name})"),
-            Err(_) if self.connection.is_router() => format!("{address} (sharded cluster)"),
-            Err(_) => format!("{address} (standalone)"),
-        }
+    /// Routers are upgraded after their shards, and primaries after their secondaries, so the
+    /// server that greeted us is the oldest.
+    fn is_older_than(&self, wire_version: i32) -> bool {
+        self.wire_version < wire_version
     }
 
     /// A phrase for the verdict's scope, if the server or the role kept some shard's definitions
     /// from being compared. It covers the collections that have been opened so far.
-    pub fn unseen_on_shards(&self) -> Option<String> {
+    fn unseen_on_shards(&self) -> Option<String> {
         let what = match self.has_unseen_indexes.load(Relaxed) {
             true => "indexes and options",
             false => self.has_unseen_options.load(Relaxed).then_some("options")?,
@@ -190,15 +191,21 @@ fn sharded_names(namespace: &Namespace) -> [String; 2] {
 impl Endpoint for Deployment {
     /// SRV records come in any order and change with the cluster, and `--state` is bound to this.
     fn describe(&self) -> String {
-        self.describe_at(self.connection.srv_name.as_ref().unwrap_or(&self.connection.hosts))
-    }
-
-    fn alias(&self) -> Option<String> {
-        self.connection.srv_name.is_some().then(|| self.describe_at(&self.connection.hosts))
+        let address = self.connection.srv_name.as_ref().unwrap_or(&self.connection.hosts);
+        match self.connection.hello.get_str("setName") {
+            Ok(name) => format!("{address} (replica set {name})"),
+            Err(_) if self.connection.is_router() => format!("{address} (sharded cluster)"),
+            Err(_) => format!("{address} (standalone)"),
+        }
     }
 
     fn database(&self) -> Option<&str> {
         self.connection.database.as_deref().filter(|name| *name != "admin")
+    }
+
+    fn refresh(&self) -> Result<()> {
+        *self.shard_keys.lock() = None;
+        Ok(())
     }
 
     fn databases(&self) -> Result<Vec<String>> {
@@ -217,8 +224,6 @@ impl Endpoint for Deployment {
     }
 
     fn list(&self, database: &str) -> Result<Vec<Listing>> {
-        // They are part of the catalog, which is being read afresh.
-        *self.shard_keys.lock() = None;
         let (entries, _) = self
             .connection
             .collect(Query::on_primary(database, rawdoc! { "listCollections": 1 }))?;
@@ -254,7 +259,22 @@ impl Endpoint for Deployment {
         has_oplog.then_some(self)
     }
 
+    fn version(&self) -> Result<Option<String>> {
+        self.commit_count()
+    }
+
     fn health(&self) -> Result<Health> {
         self.read_health()
+    }
+
+    fn disclosure(&self) -> Disclosure {
+        let election = self
+            .primary_changed()
+            .then(|| Code::PrimaryChanged.says("its primary changed during the run"));
+        Disclosure {
+            remarks: Vec::from_iter(election),
+            scope: self.unseen_on_shards(),
+            never_compared: None,
+        }
     }
 }

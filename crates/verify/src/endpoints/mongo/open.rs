@@ -14,8 +14,8 @@ use super::ranges::Layout;
 use super::table::Collection;
 use super::writes::WriteCounts;
 use super::{Deployment, WIRE_VERSION_6_0};
+use crate::endpoint::{Facts, Identity, KeyOrder, Listing, Reading, Stalled, Transient, Version};
 use crate::endpoints::definition::{BUCKETS_PREFIX, Options};
-use crate::model::endpoint::{Facts, Identity, KeyOrder, Listing, Reading, Stalled, Transient};
 use crate::model::{Value, raw};
 
 pub fn open<'a>(
@@ -38,7 +38,6 @@ pub fn open<'a>(
         hashed_here: OnceLock::new(),
         facts: Facts::default(),
         writes_at_opening: WriteCounts::default(),
-        first_digest: OnceLock::new(),
         not_before: Mutex::new(None),
         layout,
     };
@@ -71,8 +70,11 @@ pub fn open<'a>(
     collection.facts = Facts {
         key_order: (!reading.buckets).then_some(key_order),
         keeps_order: options.has("capped"),
-        incarnation: raw::field(&listing.record, "uuid")?.map(|it| it.to_hex()).unwrap_or_default(),
-        stamp: collection.writes_at_opening.describe(identity.process.as_deref()),
+        uuid: raw::field(&listing.record, "uuid")?.map(|it| it.to_hex()).unwrap_or_default(),
+        version: Version {
+            contents: None,
+            writes: collection.writes_at_opening.describe(identity.process.as_deref()),
+        },
         identity,
         metadata,
         ..size

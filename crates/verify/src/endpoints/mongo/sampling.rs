@@ -6,7 +6,7 @@ use bson::{Document, doc};
 use super::commands::Piece;
 use super::ranges;
 use super::table::Collection;
-use crate::model::endpoint::Part;
+use crate::endpoint::Part;
 use crate::model::{Value, raw};
 
 /// Up to this many bytes, a sample is taken from a scan.

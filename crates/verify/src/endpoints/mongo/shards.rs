@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 
 use super::catalog::{Catalogs, INCOMPLETE, Index, Indexes};
+use crate::endpoint::Properties;
 use crate::endpoints::definition::{Options, index_property};
-use crate::model::endpoint::Properties;
 use crate::model::{Value, raw};
 
 /// One value for each property that any shard has.

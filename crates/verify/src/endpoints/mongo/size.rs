@@ -12,7 +12,7 @@ use super::connection::number;
 use super::ranges::Layout;
 use super::table::Collection;
 use super::unless_refused;
-use crate::model::endpoint::Facts;
+use crate::endpoint::Facts;
 
 /// A time series' bucket packs up to this many measurements, of about this many bytes each.
 const MEASUREMENTS_PER_BUCKET: u64 = 1000;

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 use std::sync::OnceLock;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use bson::{Timestamp, doc};
 use parking_lot::Mutex;
 
@@ -14,11 +14,11 @@ use super::failure::{self, Refused};
 use super::operator::{self, Operator, WrongAnswer};
 use super::ranges::Layout;
 use super::writes::WriteCounts;
-use crate::endpoints::definition::BUCKETS_PREFIX;
-use crate::model::endpoint::{
-    Aspect, Content, Digest, DocumentSink, Entry, EntrySink, Facts, Listing, Part, Reading,
-    ScanSink, Stamp, Table, Transient,
+use crate::endpoint::{
+    Account, Content, Digest, DocumentSink, Entry, EntrySink, Facts, Listing, Metadata, Part,
+    Reading, ScanSink, Served, Table, Transient, Version,
 };
+use crate::endpoints::definition::BUCKETS_PREFIX;
 use crate::model::{Namespace, Value, raw};
 
 const CONTINUE: Result<ControlFlow<()>> = Ok(ControlFlow::Continue(()));
@@ -36,8 +36,6 @@ pub struct Collection<'a> {
     pub hashed_here: OnceLock<String>,
     pub facts: Facts,
     pub writes_at_opening: WriteCounts,
-    /// The first digest of the whole collection, for a second one to be compared with.
-    pub first_digest: OnceLock<Digest>,
     /// The primaries' time when they were last asked, which a secondary must reach to answer.
     pub not_before: Mutex<Option<Timestamp>>,
 }
@@ -57,11 +55,16 @@ impl Collection<'_> {
         format!("{prefix}{}", self.listing.namespace.collection)
     }
 
+    fn why_hashed_here(&self) -> Option<&String> {
+        let failed = self.deployment.hashed_here.get().or(self.hashed_here.get());
+        failed.or(self.operator.as_ref().err())
+    }
+
     /// Reads with the operator if it can be used. If it fails, that is never taken for an answer:
     /// the next attempt hashes in the client.
     pub fn hashing<T>(&self, read: impl FnOnce(Option<&Operator>) -> Result<T>) -> Result<T> {
         let Some(operator) =
-            self.operator.as_ref().ok().filter(|_| Table::hashed_here(self).is_none())
+            self.operator.as_ref().ok().filter(|_| self.why_hashed_here().is_none())
         else {
             return read(None);
         };
@@ -191,8 +194,18 @@ impl Collection<'_> {
             }),
         })
     }
+}
 
-    fn read_digest(&self, part: &Part, read: &dyn Fn(u64)) -> Result<Digest> {
+impl Table for Collection<'_> {
+    fn facts(&self) -> &Facts {
+        &self.facts
+    }
+
+    fn count(&self) -> Result<u64> {
+        self.count_documents(self.can_count_by_index())
+    }
+
+    fn digest(&self, part: &Part, read: &dyn Fn(u64)) -> Result<Digest> {
         self.hashing(|operator| match (operator, part) {
             (Some(operator), Part::Range(..)) => {
                 self.digest_in_server(operator, part).inspect(|it| read(it.count))
@@ -205,52 +218,9 @@ impl Collection<'_> {
             }),
         })
     }
-}
-
-impl Table for Collection<'_> {
-    fn facts(&self) -> &Facts {
-        &self.facts
-    }
-
-    fn count(&self) -> Result<u64> {
-        self.count_documents(self.can_count_by_index())
-    }
-
-    fn count_without_index(&self) -> Result<u64> {
-        self.count_documents(false)
-    }
-
-    fn fits_ranges(&self) -> Result<bool> {
-        Ok(!self.is_beyond_ranges()?)
-    }
-
-    fn split(&self, ranges: u64) -> Result<Vec<Value>> {
-        self.bounds(ranges)
-    }
-
-    fn split_range(&self, range: &Part, ranges: u64) -> Result<Vec<Value>> {
-        self.bounds_within(range, ranges)
-    }
-
-    fn sample(&self, size: u64) -> Result<Vec<Value>> {
-        self.random_points(size)
-    }
-
-    fn digest(&self, part: &Part, read: &dyn Fn(u64)) -> Result<Digest> {
-        let digest = self.read_digest(part, read)?;
-        if *part == Part::WHOLE {
-            self.first_digest.get_or_init(|| digest);
-        }
-        Ok(digest)
-    }
 
     fn entries(&self, part: &Part, sink: &mut EntrySink) -> Result<()> {
         self.entries_of(self.pieces(part)?, sink)
-    }
-
-    fn entries_near(&self, part: &Part, sink: &mut EntrySink) -> Result<()> {
-        let near = if let Part::Points(points) = part { Some(&points[..]) } else { None };
-        self.entries_of(Box::new(self.pieces(part)?.map(|piece| Piece { near, ..piece })), sink)
     }
 
     fn documents(&self, wanted: &[Entry<&[u8]>], sink: &mut DocumentSink) -> Result<()> {
@@ -263,34 +233,48 @@ impl Table for Collection<'_> {
         })
     }
 
+    fn version(&self) -> Result<Version> {
+        Ok(Version { contents: None, writes: self.write_count()? })
+    }
+
+    fn account(&self) -> Account {
+        Account { hashed_here: self.why_hashed_here().cloned(), remarks: Vec::new() }
+    }
+
+    fn served(&self) -> Option<&dyn Served> {
+        Some(self)
+    }
+}
+
+impl Served for Collection<'_> {
+    /// Options that no shard's catalog gave are those of the listing that it was opened with, so a
+    /// change to them shows only in a new listing.
+    fn definition(&self) -> Result<Metadata> {
+        self.definition_with(|| self.deployment.read_shard_key(&self.listing.namespace))
+    }
+
+    fn count_without_index(&self) -> Result<u64> {
+        self.count_documents(false)
+    }
+
+    fn fits_ranges(&self) -> Result<bool> {
+        Ok(!self.is_beyond_ranges()?)
+    }
+
+    fn split(&self, range: &Part, ranges: u64) -> Result<Vec<Value>> {
+        if *range == Part::WHOLE { self.bounds(ranges) } else { self.bounds_within(range, ranges) }
+    }
+
+    fn sample(&self, size: u64) -> Result<Vec<Value>> {
+        self.random_points(size)
+    }
+
+    fn entries_near(&self, part: &Part, sink: &mut EntrySink) -> Result<()> {
+        let near = if let Part::Points(points) = part { Some(&points[..]) } else { None };
+        self.entries_of(Box::new(self.pieces(part)?.map(|piece| Piece { near, ..piece })), sink)
+    }
+
     fn each_document(&self, part: &Part, sink: &mut ScanSink) -> Result<()> {
         self.scan(self.pieces(part)?, sink)
-    }
-
-    fn hashed_here(&self) -> Option<String> {
-        let failed = self.deployment.hashed_here.get().or(self.hashed_here.get());
-        failed.or(self.operator.as_ref().err()).cloned()
-    }
-
-    fn was_written(&self, read: &dyn Fn(u64)) -> Result<bool> {
-        if self.write_count()? != self.facts.stamp {
-            return Ok(true);
-        }
-        let Some(first) = self.first_digest.get() else { return Ok(false) };
-        Ok(*first != self.read_digest(&Part::WHOLE, read)?)
-    }
-
-    fn was_redefined(&self, aspect: Aspect) -> Result<bool> {
-        let Some(Ok(before)) = self.facts.metadata.aspects.get(&aspect) else { return Ok(false) };
-        match self.definition()?.aspects.remove(&aspect) {
-            Some(Ok(now)) => Ok(*before != now),
-            Some(Err(why)) => Err(anyhow!(why)),
-            None => Ok(true),
-        }
-    }
-
-    /// An equal count of writes does not prove that nothing has changed.
-    fn stamp(&self) -> Result<Option<Stamp>> {
-        Ok(None)
     }
 }

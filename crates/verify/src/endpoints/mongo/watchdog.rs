@@ -26,9 +26,9 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use super::failure::{self, Class};
 use super::request::{Reply, Request};
 use super::{topology, uri};
-use crate::model::endpoint::Stalled;
+use crate::endpoint::Stalled;
 
-/// How often a server is asked about a request within one stall timeout.
+/// How many times a server is asked about a request within one stall timeout.
 const CHECKS_PER_TIMEOUT: u32 = 6;
 /// How many stall timeouts a request can take if its servers answer but cannot show its progress.
 const UNSEEN_TIMEOUTS: u32 = 120;

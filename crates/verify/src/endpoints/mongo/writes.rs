@@ -45,7 +45,7 @@ impl WriteCounts {
 }
 
 impl Collection<'_> {
-    /// A text that differs from `Facts::stamp` only if, since the collection was opened, it was
+    /// A text that differs from the one at its opening only if the collection has since been
     /// written to or its primary was replaced or restarted. Equal texts prove nothing.
     ///
     /// Later reads from a secondary see at least what the primary has now.

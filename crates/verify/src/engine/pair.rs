@@ -1,0 +1,70 @@
+//! A collection that is open on both sides.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::Context;
+use super::reader::Reader;
+use crate::endpoint::form::Form;
+use crate::endpoint::{Content, Entry, Facts, Listing, Reading, normalized};
+use crate::model::report::Key;
+use crate::model::{Rules, Side, Sides};
+
+pub struct Pair<'a> {
+    pub context: &'a Context<'a>,
+    pub readers: Sides<Reader<'a>>,
+    pub reading: Reading,
+}
+
+impl<'a> Pair<'a> {
+    /// Opens both sides under the same rules. See [`Reading::compared_before`] for the last argument.
+    pub fn open(
+        context: &'a Context<'a>,
+        listings: Sides<&Listing>,
+        compared_before: Option<Vec<u8>>,
+    ) -> Result<Self> {
+        let comparison = &context.settings.comparison;
+        let either = |content| Side::BOTH.into_iter().any(|side| listings[side].content == content);
+        let (mut rules, buckets) = (comparison.rules.clone(), either(Content::Buckets));
+        if buckets {
+            rules = Rules::default();
+        } else if either(Content::Measurements) {
+            rules.ignore_field_order();
+        }
+        let reading =
+            Reading { rules, filter: comparison.filter.clone(), buckets, compared_before };
+        let open =
+            |side| context.request(side, || context.endpoints[side].open(listings[side], &reading));
+        let tables = normalized::apply(context.runtime.both(open).transpose()?, &reading.rules);
+        let readers = tables.map(|side, table| Reader::new(context, side, table));
+        Ok(Self { context, readers, reading })
+    }
+
+    pub fn facts(&self) -> Sides<&Facts> {
+        Sides::new(|side| self.readers[side].facts())
+    }
+
+    /// About how many documents the larger side has.
+    pub fn documents(&self) -> u64 {
+        self.facts().source.documents.max(self.facts().target.documents)
+    }
+
+    /// The form that both sides' documents are put in, if one store cannot hold BSON.
+    pub fn form(&self) -> Option<Arc<dyn Form>> {
+        self.readers.source.table.converted().map(|converted| converted.form())
+    }
+
+    /// Reads both sides at the same time. An error names its side.
+    pub fn both<T: Send>(&self, read: impl Fn(&Reader) -> Result<T> + Sync) -> Result<Sides<T>> {
+        self.context.runtime.both(|side| read(&self.readers[side])).transpose()
+    }
+
+    /// What reports call a document: the source's own key for it, whatever form it was matched in.
+    pub fn key(&self, side: Side, entry: Entry) -> Result<Key> {
+        match self.readers.source.table.converted().filter(|_| side == Side::Source) {
+            Some(converted) => converted.stored_key(entry).map(Key),
+            None => Ok(Key(entry.key)),
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! The planner: decides how a unit is read, and cuts up one that is too large. It is the same for
+//! every kind of run.
+
+use std::iter;
+use std::num::NonZeroU64;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::pair::Pair;
+use crate::endpoint::Part;
+use crate::journal::Unit;
+use crate::model::{Depth, Side, Sides, Value};
+
+/// The most work that one read takes on.
+#[derive(Clone, Copy)]
+struct Budget {
+    documents: u64,
+    bytes: u64,
+}
+
+/// A collection within this is read whole, in the order that it is stored in. That costs a server
+/// two to eight times less than following an index.
+const WHOLE: Budget = Budget { documents: 10_000_000, bytes: 2 << 30 };
+/// What a range holds.
+const RANGE: Budget = Budget { documents: 500_000, bytes: 256 << 20 };
+/// What a range should take. A retry or a kill loses no more than the ranges under way.
+const RANGE_TIME: Duration = Duration::from_secs(5);
+/// However slow a server is, a range is not cut smaller than this.
+const LEAST_DOCUMENTS: u64 = 100;
+/// Cutting a range up takes a pass over its keys, so it may be this many times too large.
+const TOLERANCE: u64 = 2;
+/// Up to this many ranges, streaming all their hashes costs less than digesting each again.
+const FEW_RANGES: u64 = 4;
+/// Reading every document is cheaper than looking up more than one in this many.
+const LOOKUP_COST: u64 = 25;
+
+/// What to do with a unit.
+pub enum Step {
+    /// Compare its counts, and no more.
+    Count,
+    /// Pick a sample of this size, and compare the entries of that.
+    Sample(u64),
+    /// Compare these ranges in its place.
+    Divide(Vec<Part>),
+    /// Compare its digests, and go on to its entries if they differ.
+    Digest,
+    /// Go straight to its entries.
+    Entries,
+}
+
+/// How many of a collection's documents can be read in [`RANGE_TIME`], once a range has taken
+/// longer than that.
+#[derive(Clone, Copy, Default)]
+pub struct Speed(Option<u64>);
+
+impl Speed {
+    /// Learns from a range that was compared.
+    pub fn learn(&mut self, documents: u64, took: Duration) {
+        let timely = (documents as f64 * RANGE_TIME.div_duration_f64(took)) as u64;
+        // A short read is mostly round trips, so it can only show that more would fit.
+        self.0 = match took > RANGE_TIME {
+            true => Some(timely.max(LEAST_DOCUMENTS)),
+            false => self.0.map(|known| known.max(timely)),
+        };
+    }
+}
+
+pub fn step(pair: &Pair, unit: &Unit, speed: Speed) -> Result<Step> {
+    if pair.context.settings.comparison.depth == Depth::Counts {
+        return Ok(Step::Count);
+    }
+    if let Some(size) = sample_size(pair) {
+        return Ok(Step::Sample(size));
+    }
+    if let Some(ranges) = divide(pair, &unit.part, pieces(pair, unit, speed))? {
+        return Ok(Step::Divide(ranges));
+    }
+    // Nothing can slow a digest down while a server computes it.
+    let is_too_fast = pair.context.settings.rate_limit.is_some()
+        && unit.part == Part::WHOLE
+        && reads(pair, WHOLE) > 1
+        && !pair.reading.buckets;
+    Ok(if is_streamed(pair) || is_too_fast { Step::Entries } else { Step::Digest })
+}
+
+/// The ranges of a unit whose digests differ, if it is worth finding out which of them do.
+pub fn narrow(pair: &Pair, part: &Part) -> Result<Option<Vec<Part>>> {
+    let ranges = reads(pair, RANGE);
+    let is_worthwhile = *part == Part::WHOLE && reads(pair, WHOLE) <= 1 && ranges > FEW_RANGES;
+    if is_worthwhile { divide(pair, part, ranges) } else { Ok(None) }
+}
+
+/// How many documents a sample or a count of the collection reads, on both sides together.
+pub fn documents_to_glance_at(pair: &Pair) -> u64 {
+    let all = pair.facts().source.documents + pair.facts().target.documents;
+    sample_size(pair).map_or(all, |size| 4 * size)
+}
+
+/// Whether one query without a rate limit may read all of a collection.
+pub fn can_read_whole(pair: &Pair) -> bool {
+    let fits = |side: Side| {
+        let facts = pair.facts()[side];
+        facts.documents <= WHOLE.documents && facts.bytes <= WHOLE.bytes
+    };
+    pair.context.settings.rate_limit.is_none() && Side::BOTH.into_iter().all(fits)
+}
+
+/// Whether the order of a collection's documents is compared.
+pub fn keeps_order(pair: &Pair) -> bool {
+    pair.facts().source.keeps_order && pair.facts().target.keeps_order
+}
+
+/// Whether digests are of no use: they do not see order, or they cost as much as entries.
+fn is_streamed(pair: &Pair) -> bool {
+    keeps_order(pair) || pair.facts().source.read_once || pair.facts().target.read_once
+}
+
+fn sample_size(pair: &Pair) -> Option<u64> {
+    let Depth::Sample(size) = pair.context.settings.comparison.depth else { return None };
+    let facts = pair.facts();
+    let possible = facts.source.looked_up_by == facts.target.looked_up_by && !pair.reading.buckets;
+    (possible && size.saturating_mul(LOOKUP_COST) < pair.documents()).then_some(size)
+}
+
+/// Into how many ranges a unit should be cut.
+fn pieces(pair: &Pair, unit: &Unit, Speed(timely): Speed) -> u64 {
+    if unit.part == Part::WHOLE {
+        return if reads(pair, WHOLE) > 1 { reads(pair, RANGE) } else { 1 };
+    }
+    let size = |side| pair.facts()[side].document_size();
+    let fitting = RANGE.bytes / size(Side::Source).max(size(Side::Target));
+    let timely = timely.filter(|_| pair.context.settings.range_size.is_none());
+    let most = documents_in(pair, RANGE).min(fitting).min(timely.unwrap_or(u64::MAX)).max(1);
+    if unit.documents > most.saturating_mul(TOLERANCE) { unit.documents.div_ceil(most) } else { 1 }
+}
+
+/// The most documents in one read of that budget, whatever their size.
+fn documents_in(pair: &Pair, budget: Budget) -> u64 {
+    let settings = pair.context.settings;
+    let chosen = settings.range_size.map_or(budget.documents, NonZeroU64::get);
+    // All the workers together then read about a second's allowance before they first wait.
+    let share = |limit: NonZeroU64| limit.get().div_ceil(settings.workers.get() as u64);
+    chosen.min(settings.rate_limit.map_or(u64::MAX, share))
+}
+
+/// How many reads of that budget the larger side takes.
+fn reads(pair: &Pair, budget: Budget) -> u64 {
+    let bytes = pair.facts().source.bytes.max(pair.facts().target.bytes);
+    pair.documents().div_ceil(documents_in(pair, budget)).max(bytes.div_ceil(budget.bytes))
+}
+
+/// About that many ranges that cover one, with the same bounds on both sides, if there can be more
+/// than one.
+fn divide(pair: &Pair, range: &Part, ranges: u64) -> Result<Option<Vec<Part>>> {
+    let Part::Range(from, to) = range else { return Ok(None) };
+    if ranges <= 1 || is_streamed(pair) {
+        return Ok(None);
+    }
+    let bounds = bounds(pair, range, ranges)?;
+    let inner = || bounds.iter().cloned().map(Some);
+    let parts = iter::once(from.clone()).chain(inner()).zip(inner().chain([to.clone()]));
+    Ok((!bounds.is_empty()).then(|| parts.map(|(from, to)| Part::Range(from, to)).collect()))
+}
+
+fn bounds(pair: &Pair, range: &Part, ranges: u64) -> Result<Vec<Value>> {
+    let Sides { source, target } = pair.facts();
+    let (Some(source_order), Some(target_order)) = (&source.key_order, &target.key_order) else {
+        return Ok(Vec::new());
+    };
+    if source.looked_up_by != target.looked_up_by {
+        return Ok(Vec::new());
+    }
+    if *range == Part::WHOLE {
+        let fit = pair.both(|reader| reader.ask_server(|table| table.fits_ranges()))?;
+        if !(fit.source && fit.target) {
+            return Ok(Vec::new());
+        }
+    }
+    let larger = if target.documents > source.documents { Side::Target } else { Side::Source };
+    let split = pair.readers[larger].ask_server(|table| table.split(range, ranges));
+    let mut bounds = split.context(larger)?;
+    // Under two collations, one text can fall on either side of another. All text then shares a range.
+    bounds.retain(|bound| source_order == target_order || !bound.may_hold_text());
+    Ok(bounds)
+}

@@ -1,0 +1,371 @@
+//! Reads the catalogs, opens collections, compares their definitions, and decides whose scans must
+//! start, or start again.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
+use std::sync::Arc;
+
+use anyhow::{Error, Result, bail};
+
+use super::catalog::{self, Catalog, Match};
+use super::pair::Pair;
+use super::plan::Speed;
+use super::scheduler::Scheduler;
+use super::{Context, Mode};
+use crate::diff::definitions;
+use crate::endpoint::feed::Coverage;
+use crate::endpoint::{Account, Content, Listing, Version};
+use crate::guard::Guard;
+use crate::journal::{Collection, Id, Method, ScanStart};
+use crate::model::report::Kind;
+use crate::model::{Code, Namespace, Remarks, Side, Sides};
+
+/// How many problems `status` is told of.
+const MOST_PROBLEMS: usize = 20;
+
+/// Which collections a refresh opens.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Extent {
+    /// Those that are new, have changed or have failed.
+    Touched,
+    All,
+}
+
+/// Which scans a refresh starts again, among those that rechecks cannot bring up to date.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Rescan {
+    /// None, since writes go on.
+    Never,
+    /// Those that are known to be out of date. A second reading tests the others.
+    Changed,
+    /// Those too that the streams do not cover, since writes have only just stopped.
+    ChangedOrUncovered,
+}
+
+/// What the refreshes so far have seen of the two catalogs.
+#[derive(Default)]
+pub struct Catalogs {
+    /// The latest listings.
+    pub listed: Arc<Sides<Catalog>>,
+    /// Each endpoint's version from before every collection was last opened.
+    pub versions: Sides<Option<String>>,
+    /// What concerns no one collection.
+    pub remarks: Remarks,
+    /// The collections that must be opened again, by their names on the target.
+    pub touched: BTreeSet<Namespace>,
+    /// What the streams leave out, as far as the user has been told.
+    told: BTreeSet<String>,
+}
+
+/// A collection as it was last opened.
+pub struct Known<'a> {
+    pub names: Sides<Namespace>,
+    pub listings: Sides<Option<Arc<Listing>>>,
+    /// Absent if it has no documents to compare, or could not be opened.
+    pub pair: Option<Arc<Pair<'a>>>,
+    /// How much of its changes each side's streams show.
+    pub coverage: Sides<Coverage>,
+    pub remarks: Remarks,
+    /// How each side was read, once the pair has been closed.
+    pub accounts: Option<Sides<Account>>,
+    pub speed: Speed,
+    /// Whether its scan began after the sides' stop times were taken.
+    pub is_fresh: bool,
+    /// Whether it was digested whole, and its ranges are only read to find where it differs.
+    pub is_narrowed: bool,
+}
+
+impl Known<'_> {
+    /// How each side was read, if it was.
+    pub fn accounts(&self) -> Option<Sides<Account>> {
+        let of_pair =
+            self.pair.as_ref().map(|pair| Sides::new(|side| pair.readers[side].table.account()));
+        of_pair.or_else(|| self.accounts.clone())
+    }
+
+    /// Frees what the open tables hold, such as temporary files, until the next refresh of it.
+    pub fn close(&mut self) {
+        (self.accounts, self.pair) = (self.accounts(), None);
+    }
+}
+
+/// What opening a collection gave.
+struct Opened<'a> {
+    matched: Match,
+    pair: Option<Pair<'a>>,
+    differences: Vec<Kind>,
+    remarks: Remarks,
+}
+
+impl<'a> Scheduler<'_, 'a> {
+    pub(super) fn refresh(&mut self, extent: Extent, rescan: Rescan) -> Result<()> {
+        // This is taken first, so that a change during the refresh calls for another.
+        let mut due = mem::take(&mut self.catalogs.touched);
+        for collection in self.journal.collections()? {
+            if collection.uuids.is_none() || collection.failure.is_some() {
+                self.lag.compare_whole(&collection.names.target);
+                due.insert(collection.names.target);
+            }
+        }
+        let context = self.context;
+        let (versions, listed) = self.call(move || list(context))??;
+        let (matches, remarks) = catalog::matches(context, &listed)?;
+        let names = BTreeSet::from_iter(matches.iter().map(|it| it.names.target.clone()));
+
+        let known = BTreeMap::from_iter(self.collections.values().map(|it| (&it.names.target, it)));
+        let is_due = |matched: &Match| {
+            let name = &matched.names.target;
+            let is_as_listed = known.get(name).is_some_and(|it| it.listings == matched.listings);
+            extent == Extent::All || due.contains(name) || !is_as_listed
+        };
+        let chosen = Vec::from_iter(matches.into_iter().filter(is_due).map(|matched| {
+            let compared_before = self.lag.compared_before(&matched.names.target);
+            (matched, compared_before)
+        }));
+        let opened = self.call(move || open_all(context, chosen))?;
+        if matches!(self.mode, Mode::UntilCutover(..))
+            && rescan == Rescan::Never
+            && self.journal.is_blank()?
+        {
+            refuse_hopeless(&remarks, &opened)?;
+        }
+
+        opened.into_iter().try_for_each(|opened| self.record(opened, &versions, rescan))?;
+        if listed.source.is_whole() && listed.target.is_whole() {
+            self.journal.retain(&names.iter().collect())?;
+            self.collections.retain(|_, known| names.contains(&known.names.target));
+        }
+        if extent == Extent::All {
+            self.catalogs.versions = versions;
+        }
+        (self.catalogs.listed, self.catalogs.remarks) = (listed.into(), remarks);
+        self.activity.problems = self.problems().take(MOST_PROBLEMS).collect();
+        self.scan.look_again();
+        self.rechecks.look_again();
+        Ok(())
+    }
+
+    fn problems(&self) -> impl Iterator<Item = String> {
+        let of_collections = self.collections.values().filter_map(|known| {
+            Some(format!("{}: {}", known.names.target, known.remarks.problem()?))
+        });
+        let of_run = self.catalogs.remarks.texts(crate::model::Level::Problem).map(String::from);
+        of_run.chain(of_collections)
+    }
+
+    /// Brings the journal in step with a collection that was just opened.
+    fn record(
+        &mut self,
+        opened: Opened<'a>,
+        versions: &Sides<Option<String>>,
+        rescan: Rescan,
+    ) -> Result<()> {
+        let Opened { matched: Match { names, listings, .. }, pair, differences, remarks } = opened;
+        let stored = self.journal.enrol(&names)?;
+        let coverage = Sides::new(|side| self.coverage(side, listings[side].as_deref()));
+        let before = self.collections.remove(&stored.id);
+        let mut known = Known {
+            names,
+            listings,
+            pair: pair.map(Arc::new),
+            coverage,
+            remarks,
+            accounts: None,
+            speed: before.as_ref().map(|it| it.speed).unwrap_or_default(),
+            is_fresh: before.as_ref().is_some_and(|it| it.is_fresh),
+            is_narrowed: before.is_some_and(|it| it.is_narrowed),
+        };
+        if let (None, Some(why)) = (&known.pair, known.remarks.problem()) {
+            // Failing to open it is no reason to throw its scan away.
+            self.journal.set_aside(stored.id, why)?;
+        } else {
+            let start = self.scan_start(&known, versions);
+            let starts = self.must_start(&stored, &known, &start, rescan)?;
+            self.found_in_definitions(stored.id, &known, differences, starts)?;
+            if starts {
+                self.start_scan(stored.id, &mut known, &start)?;
+            } else {
+                self.journal.resume(stored.id, &start)?;
+            }
+        }
+        self.collections.insert(stored.id, known);
+        Ok(())
+    }
+
+    fn coverage(&mut self, side: Side, listing: Option<&Listing>) -> Coverage {
+        let feed = self.context.endpoints[side].feed().filter(|_| self.streams.are_read[side]);
+        let coverage = feed.zip(listing).map_or(Coverage::Absent, |(feed, it)| feed.coverage(it));
+        let Coverage::Incomplete(why) = &coverage else { return coverage };
+        if self.context.settings.assume_no_writes || !Guard::IncompleteStreams.is_on() {
+            return Coverage::Complete;
+        }
+        let warning = format!(
+            "{side}: {why}; until then a cutover reads everything again, twice, unless --assume-no-writes is given"
+        );
+        if matches!(self.mode, Mode::UntilCutover(..)) && self.catalogs.told.insert(warning.clone())
+        {
+            self.say(&warning);
+        }
+        coverage
+    }
+
+    fn scan_start(&self, known: &Known, versions: &Sides<Option<String>>) -> ScanStart {
+        let Some(pair) = &known.pair else {
+            let (uuids, versions) = Default::default();
+            return ScanStart { method: Method::None, uuids, versions, documents: 0 };
+        };
+        let (facts, coverage) = (pair.facts(), &known.coverage);
+        let either = |holds: &dyn Fn(Side) -> bool| Side::BOTH.into_iter().any(holds);
+        // One capped side is enough: it can drop its oldest documents to make room, with no event.
+        let can_recheck = self.mode.journal().is_some()
+            && !either(&|side| facts[side].keeps_order || coverage[side] == Coverage::Absent);
+        let method = match (can_recheck, either(&|side| coverage[side] != Coverage::Complete)) {
+            (true, false) => Method::Recheck,
+            (true, true) => Method::RecheckAndRescan,
+            (false, false) => Method::Rescan,
+            (false, true) => Method::Blind,
+        };
+        ScanStart {
+            method,
+            uuids: format!("{} {}", facts.source.uuid, facts.target.uuid),
+            versions: Sides::new(|side| match coverage[side] {
+                Coverage::Complete => Version::default(),
+                _ => facts[side].version.clone().or_contents(&versions[side]),
+            }),
+            documents: pair.documents(),
+        }
+    }
+
+    /// Whether a collection has no scan that still holds.
+    fn must_start(
+        &self,
+        stored: &Collection,
+        known: &Known,
+        start: &ScanStart,
+        rescan: Rescan,
+    ) -> Result<bool> {
+        let Some(uuids) = &stored.uuids else { return Ok(true) };
+        let assumes_no_writes = self.context.settings.assume_no_writes;
+        // A scan stays of use when the streams cover less, or the user vouches for what they miss.
+        let keeps_method = match (stored.method, start.method) {
+            (Method::Recheck, Method::RecheckAndRescan) => true,
+            (Method::RecheckAndRescan, Method::Recheck) => assumes_no_writes,
+            (before, now) => before == now,
+        };
+        if !keeps_method || (*uuids != start.uuids && Guard::RescanNewUuid.is_on()) {
+            return Ok(true);
+        }
+        if rescan == Rescan::Never || stored.method == Method::None {
+            return Ok(false);
+        }
+        let has_changed = stored.changed && start.method != Method::Recheck;
+        let is_overwritten = |side| stored.versions[side].is_overwritten_at(&start.versions[side]);
+        let is_unwatched = rescan == Rescan::ChangedOrUncovered && start.method.is_uncovered();
+        // A second reading needs checksums, and a state of format 1 has none.
+        let scanned = self.journal.scanned(stored.id)?;
+        let needs_second_reading = |side: Side| {
+            known.coverage[side] != Coverage::Complete
+                && !stored.versions[side].holds_at(&start.versions[side])
+        };
+        let is_unprovable = scanned.lacks_checksums
+            && !assumes_no_writes
+            && Side::BOTH.into_iter().any(needs_second_reading);
+        Ok((has_changed && Guard::RescanChanged.is_on())
+            || (Side::BOTH.into_iter().any(is_overwritten) && Guard::WriteCounts.is_on())
+            || (is_unwatched && Guard::RescanUncovered.is_on())
+            || is_unprovable
+            || stored.is_unsteady(&scanned))
+    }
+
+    fn start_scan(&mut self, id: Id, known: &mut Known, start: &ScanStart) -> Result<()> {
+        (known.is_fresh, known.is_narrowed) = (true, false);
+        let has_discarded = self.journal.start_scan(id, start, self.wall_clock())?;
+        if has_discarded && known.pair.is_some() && self.mode.journal().is_some() {
+            let why = "since it may have changed in ways that no stream showed as keys";
+            self.say(&format!("{}: verifying again, {why}", known.names.source));
+        }
+        Ok(())
+    }
+
+    /// A collection's open tables. Without them it is set aside.
+    pub(super) fn pair(&mut self, id: Id) -> Result<Option<Arc<Pair<'a>>>> {
+        let pair = self.collections.get(&id).and_then(|known| known.pair.clone());
+        if pair.is_none() {
+            self.journal.set_aside(id, "it could not be opened")?;
+            self.scan.look_again();
+        }
+        Ok(pair)
+    }
+
+    /// Stops work on a collection that could not be read, until the next refresh.
+    pub(super) fn set_aside(&mut self, id: Id, error: &Error) -> Result<()> {
+        if let (Some(known), Some(_)) = (self.collections.get(&id), self.mode.journal()) {
+            self.say(&format!("{}: {error:#}", known.names.source));
+        }
+        self.journal.set_aside(id, &format!("{error:#}"))
+    }
+}
+
+/// Each endpoint's version, and then its catalog.
+fn list(context: &Context) -> Result<(Sides<Option<String>>, Sides<Catalog>)> {
+    let read = |side| Ok((context.version(side), Catalog::read(context, side)?));
+    let read = context.runtime.both(read).transpose()?;
+    Ok((Sides::new(|side| read[side].0.clone()), read.map(|_, (_, catalog)| catalog)))
+}
+
+fn open_all<'a>(
+    context: &'a Context<'a>,
+    chosen: Vec<(Match, Option<Vec<u8>>)>,
+) -> Vec<Opened<'a>> {
+    let opened = context.each(&chosen, |(matched, compared_before)| {
+        let (mut differences, mut remarks) = (Vec::new(), Remarks::default());
+        let pair = open(context, matched, compared_before.clone(), &mut differences, &mut remarks);
+        (pair.inspect_err(|error| remarks.add_failure(error)).ok().flatten(), differences, remarks)
+    });
+    let opened = chosen.into_iter().zip(opened);
+    opened
+        .map(|((matched, _), (pair, differences, remarks))| Opened {
+            matched,
+            pair,
+            differences,
+            remarks,
+        })
+        .collect()
+}
+
+/// Opens a collection and compares its definitions. Returns the pair if it has documents too.
+fn open<'a>(
+    context: &'a Context<'a>,
+    matched: &Match,
+    compared_before: Option<Vec<u8>>,
+    differences: &mut Vec<Kind>,
+    remarks: &mut Remarks,
+) -> Result<Option<Pair<'a>>> {
+    let Some(listings) = matched.comparable(differences)? else { return Ok(None) };
+    let pair = Pair::open(context, listings, compared_before)?;
+    let (facts, comparison) = (pair.facts(), &context.settings.comparison);
+    context.observer.estimated(&matched.names.source, facts.map(|_, it| it.documents));
+    if facts.source.identity.overlaps(&facts.target.identity) {
+        remarks
+            .add(Code::SameCollection, "the source and the target are one and the same collection");
+        return Ok(None);
+    }
+    let metadata = facts.map(|_, it| &it.metadata);
+    differences.extend(definitions::compare(metadata, comparison, context.scope, remarks));
+    if pair.reading.buckets {
+        remarks.add(Code::TimeSeries, "compared and counted as buckets, not as measurements");
+    } else if pair.reading.rules.field_order != comparison.rules.field_order {
+        remarks
+            .add(Code::TimeSeries, "a time series does not keep field order, so that was ignored");
+    }
+    Ok((listings.source.content != Content::Nothing).then_some(pair))
+}
+
+/// A mistake in the command should be told now, and not at the cutover a week later.
+fn refuse_hopeless(remarks: &Remarks, opened: &[Opened]) -> Result<()> {
+    let of_each: Option<Vec<_>> = opened.iter().map(|it| it.remarks.problem()).collect();
+    match remarks.problem().or(of_each.and_then(|all| all.first().copied())) {
+        Some(why) => bail!("cannot follow: {why}"),
+        None => Ok(()),
+    }
+}

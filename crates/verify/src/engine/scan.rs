@@ -1,0 +1,125 @@
+//! Hands the journal's units to workers, and records what became of them.
+
+use std::collections::BTreeMap;
+use std::mem;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::pace::Workers;
+use super::reader::Progress;
+use super::scheduler::{Event, Scheduler};
+use super::unit::{self, Outcome};
+use crate::endpoint::Part;
+use crate::guard::Guard;
+use crate::journal::{Id, Unit};
+use crate::model::Side;
+use crate::model::report::Kind;
+
+/// A job sends its differences when it has this many, or their keys take this many bytes.
+const HELD_DIFFERENCES: usize = 1000;
+const HELD_BYTES: usize = 1 << 20;
+
+#[derive(Default)]
+pub struct Scan {
+    workers: Workers,
+    /// The units under way, and when each started.
+    running: BTreeMap<Id, (Unit, Duration)>,
+    supply: Supply,
+}
+
+/// Whether the journal has units to do, beyond those under way.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Supply {
+    #[default]
+    Unknown,
+    Some,
+    None,
+}
+
+impl Scan {
+    /// Call this when the journal may have gained or lost units.
+    pub fn look_again(&mut self) {
+        self.supply = Supply::Unknown;
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.running.is_empty()
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.is_idle() && self.supply == Supply::None
+    }
+}
+
+impl Scheduler<'_, '_> {
+    pub(super) fn dispatch_units(&mut self) -> Result<()> {
+        while self.scan.supply != Supply::None {
+            let free = self.free_workers(|scheduler| &mut scheduler.scan.workers);
+            if free == 0 && self.scan.supply == Supply::Some {
+                break;
+            }
+            let mut units = self.journal.next_units(self.scan.running.len() + free + 1)?;
+            units.retain(|unit| !self.scan.running.contains_key(&unit.id));
+            self.scan.supply = if units.len() > free { Supply::Some } else { Supply::None };
+            units.into_iter().take(free).try_for_each(|unit| self.start_unit(unit))?;
+        }
+        Ok(())
+    }
+
+    fn start_unit(&mut self, unit: Unit) -> Result<()> {
+        let Some(pair) = self.pair(unit.collection)? else { return Ok(()) };
+        let known = &self.collections[&unit.collection];
+        let speed = known.speed;
+        let progress = if known.is_narrowed { Progress::Uncounted } else { Progress::Counted };
+        if self.mode.journal().is_some() && Guard::VoidOldAttempts.is_on() {
+            self.journal.forget_attempt(unit.id)?;
+        }
+        self.scan.workers.busy += 1;
+        self.scan.running.insert(unit.id, (unit.clone(), self.now()));
+        self.spawn(move |emit| {
+            let (mut held, mut held_bytes) = (Vec::new(), 0);
+            let outcome = unit::compare(&pair, &unit, speed, progress, &mut |kind: Kind| {
+                held_bytes += kind.key().map_or(0, |key| key.bytes.len());
+                held.push(kind);
+                if held.len() < HELD_DIFFERENCES && held_bytes < HELD_BYTES {
+                    return Ok(());
+                }
+                held_bytes = 0;
+                emit(Event::Found(unit.id, mem::take(&mut held)))
+            });
+            let sent = if held.is_empty() { Ok(()) } else { emit(Event::Found(unit.id, held)) };
+            Event::Scanned(unit.id, sent.and(outcome))
+        });
+        Ok(())
+    }
+
+    pub(super) fn on_found(&mut self, unit: Id, differences: Vec<Kind>) -> Result<()> {
+        let (unit, _) = self.scan.running[&unit].clone();
+        self.found_by_scan(&unit, differences)
+    }
+
+    pub(super) fn on_scanned(&mut self, unit: Id, outcome: Result<Outcome>) -> Result<()> {
+        let (unit, started) = self.scan.running.remove(&unit).expect("the unit was under way");
+        let now = self.now();
+        self.scan.workers.release(started, now);
+        self.scan.look_again();
+        // The collection is forgotten if it was dropped meanwhile.
+        let Some(known) = self.collections.get_mut(&unit.collection) else { return Ok(()) };
+        match outcome {
+            Err(error) => self.set_aside(unit.collection, &error),
+            Ok(Outcome::Divided(ranges)) => self.journal.divide_unit(&unit, &ranges),
+            Ok(Outcome::Narrowed(ranges)) => {
+                known.is_narrowed = true;
+                self.journal.divide_unit(&unit, &ranges)
+            }
+            Ok(Outcome::Compared(result)) => {
+                if unit.part != Part::WHOLE {
+                    let documents = Side::BOTH.map(|side| result.documents[side]);
+                    known.speed.learn(documents[0].max(documents[1]), now - started);
+                }
+                self.journal.finish_unit(unit.id, &result)
+            }
+        }
+    }
+}

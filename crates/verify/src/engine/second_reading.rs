@@ -1,0 +1,119 @@
+//! Reads sides of collections a second time, unit by unit, and holds them against the checksums
+//! that the scan stored. Each side is read by itself, with the scan's pacing.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::mem;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::pace::Workers;
+use super::pair::Pair;
+use super::scheduler::{Event, Scheduler};
+use crate::endpoint::Part;
+use crate::journal::{Checksum, Id};
+use crate::model::{Side, Sides};
+
+/// A second reading of fewer documents than this is over before anyone could wonder about it.
+const WORTH_TELLING: u64 = 1_000_000;
+
+/// Whether each side of a collection gave the same checksums again.
+type Answers = BTreeMap<(Id, Side), Result<bool>>;
+
+#[derive(Default)]
+pub struct SecondReadings<'a> {
+    workers: Sides<Workers>,
+    waiting: Sides<VecDeque<Piece<'a>>>,
+    answers: Answers,
+}
+
+/// One side of a unit.
+struct Piece<'a> {
+    collection: Id,
+    pair: Arc<Pair<'a>>,
+    part: Part,
+    first: Checksum,
+}
+
+/// What reading a piece again gave.
+pub struct Reread {
+    collection: Id,
+    side: Side,
+    started: Duration,
+    is_same: Result<bool>,
+}
+
+impl SecondReadings<'_> {
+    /// Drops the pieces that have not started.
+    pub fn cancel(&mut self) {
+        self.waiting = Sides::default();
+    }
+
+    fn is_finished(&self) -> bool {
+        Side::BOTH
+            .into_iter()
+            .all(|side| self.waiting[side].is_empty() && self.workers[side].busy == 0)
+    }
+}
+
+impl Scheduler<'_, '_> {
+    pub(super) fn read_a_second_time(&mut self, sides: &[(Id, Side)]) -> Result<Answers> {
+        // A cutover that was called off can have left jobs, whose answers are for an earlier moment.
+        self.run_until(|scheduler| Ok(scheduler.second_readings.is_finished()))?;
+        self.second_readings.answers.clear();
+        let mut documents = 0;
+        for &(collection, side) in sides {
+            let Some(pair) = self.collections[&collection].pair.clone() else { continue };
+            let piece = |(part, checksums): (Part, Option<Sides<Checksum>>)| {
+                Some(Piece { collection, pair: pair.clone(), part, first: checksums?[side] })
+            };
+            // A unit without checksums is unfinished.
+            let pieces: Option<Vec<_>> =
+                self.journal.checksums(collection)?.into_iter().map(piece).collect();
+            self.second_readings.answers.insert((collection, side), Ok(pieces.is_some()));
+            self.second_readings.waiting[side].extend(pieces.into_iter().flatten());
+            documents += pair.facts()[side].documents;
+        }
+        if documents > 0 {
+            self.context.observer.planned(documents);
+        }
+        if documents >= WORTH_TELLING {
+            self.say(
+                "reading again, to prove that nothing was written; --assume-no-writes skips this",
+            );
+        }
+        self.run_until(|scheduler| Ok(scheduler.second_readings.is_finished()))?;
+        Ok(mem::take(&mut self.second_readings.answers))
+    }
+
+    pub(super) fn dispatch_second_readings(&mut self) {
+        for side in Side::BOTH {
+            while !self.second_readings.waiting[side].is_empty()
+                && self.free_workers(|scheduler| &mut scheduler.second_readings.workers[side]) > 0
+                && let Some(piece) = self.second_readings.waiting[side].pop_front()
+            {
+                let Piece { collection, pair, part, first } = piece;
+                if !matches!(self.second_readings.answers.get(&(collection, side)), Some(Ok(true)))
+                {
+                    continue;
+                }
+                let started = self.now();
+                self.second_readings.workers[side].busy += 1;
+                self.spawn(move |_| {
+                    let second = pair.readers[side].checksum_like(first, &part);
+                    let is_same = second.map(|second| second == first);
+                    Event::Reread(Reread { collection, side, started, is_same })
+                });
+            }
+        }
+    }
+
+    pub(super) fn on_reread(&mut self, Reread { collection, side, started, is_same }: Reread) {
+        let now = self.now();
+        self.second_readings.workers[side].release(started, now);
+        if let Some(answer @ Ok(true)) = self.second_readings.answers.get_mut(&(collection, side)) {
+            *answer = is_same;
+        }
+    }
+}

@@ -1,0 +1,265 @@
+//! Knows the true history, and holds each run to three things.
+//!
+//! 1. **"Same" is true.** The sides were equal at some moment after the run began, or its cutover
+//!    did, and after every document had been read once. So a write behind the scan is not excused
+//!    by the sides having been equal before it.
+//! 2. **On still data it finds exactly the differences,** and gives a verdict unless the faults were
+//!    more than its retries are meant to outlast.
+//! 3. **It ends,** within three minutes of a side's going silent for good.
+//!
+//! One thing is beyond any second reading, and is excused: a change that no stream shows and no
+//! counter counts, and that is undone before the second reading. For example:
+//!
+//! 1. The scan reads document 1 as A on both sides.
+//! 2. `$merge` changes it to B on the source, which is a standalone.
+//! 3. The scan ends. The sides differ at this moment.
+//! 4. It is changed back to A, and the second reading finds A.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+
+use super::store::{Data, KEYS, NAMES, Name, Traits, namespace};
+use super::world::STALL_TIMEOUT;
+use crate::model::report::{Difference, Kind, Report};
+use crate::model::verdict::{Proof, Verdict};
+use crate::model::{Level, Side, Sides};
+
+/// The longest that a run may take to end, beyond the delays that were put in its way.
+const LONGEST_RUN: Duration = Duration::from_secs(180);
+
+/// A part of a collection that can change by itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Slot {
+    Existence,
+    Options,
+    Indexes,
+    Document(u8),
+}
+
+#[derive(Default)]
+pub struct Checker {
+    /// The true differences now.
+    differences: Vec<String>,
+    /// Whether neither side has a collection, which no run can give a verdict on.
+    is_empty: bool,
+    /// Every key that any run has read.
+    read: BTreeSet<(Side, Name, u8)>,
+    /// The values that were overwritten without a counter counting it.
+    overwritten: BTreeSet<(Side, Name, Slot, u32)>,
+    /// Whether one of those has come back.
+    has_round_trip: Sides<bool>,
+    window: Window,
+}
+
+/// What has happened since a run or its cutover began.
+#[derive(Default)]
+struct Window {
+    began: Duration,
+    /// Whether the sides have been equal at some moment since a document was last read anew.
+    was_equal: bool,
+    has_commits: bool,
+    /// Whether something happened that rightly keeps a run from a verdict.
+    is_upset: bool,
+    errors: u32,
+    stalls: u32,
+    moves: u32,
+    lost_histories: u32,
+    /// The time that slow and stalled requests have taken, apart from those to a dead side.
+    delays: Duration,
+    dead_since: Option<Duration>,
+}
+
+/// The differences between two sides, as [`summary`] words them.
+fn differences(source: &Data, target: &Data) -> Vec<String> {
+    let mut found = Vec::new();
+    for name in NAMES {
+        let mut add = |what: String| found.push(format!("{} {what}", namespace(name)));
+        let (source, target) = match (source.get(name), target.get(name)) {
+            (Some(source), Some(target)) => (source, target),
+            (None, None) => continue,
+            _ => {
+                add("collection".into());
+                continue;
+            }
+        };
+        let definitions = [
+            ("options", source.options, target.options),
+            ("indexes", source.indexes, target.indexes),
+        ];
+        definitions
+            .iter()
+            .filter(|(_, ours, theirs)| ours != theirs)
+            .for_each(|it| add(it.0.into()));
+        for key in 0..KEYS {
+            match (source.documents.get(&key), target.documents.get(&key)) {
+                (ours, theirs) if ours == theirs => {}
+                (Some(ours), Some(theirs)) if ours.has_double_id == theirs.has_double_id => {
+                    add(format!("changed {}", ours.id(key)));
+                }
+                (ours, theirs) => {
+                    ours.iter().for_each(|it| add(format!("missing {}", it.id(key))));
+                    theirs.iter().for_each(|it| add(format!("extra {}", it.id(key))));
+                }
+            }
+        }
+    }
+    found.sort();
+    found
+}
+
+pub fn summary(Difference { namespace, kind, .. }: &Difference) -> String {
+    match kind {
+        Kind::Missing(key) => format!("{namespace} missing {}", key.0),
+        Kind::Extra(key) => format!("{namespace} extra {}", key.0),
+        Kind::Changed { key, .. } => format!("{namespace} changed {}", key.0),
+        Kind::Metadata { property, .. } => format!("{namespace} {property}"),
+    }
+}
+
+impl Checker {
+    /// Call this as a run begins, and again as its cutover does.
+    pub fn begin_window(&mut self, now: Duration) {
+        // Requests that are under way can already have used up some of their retries.
+        let Window { errors, stalls, is_upset, dead_since, .. } = self.window;
+        let (was_equal, dead_since) = (self.differences.is_empty(), dead_since.map(|_| now));
+        self.window = Window {
+            began: now,
+            was_equal,
+            errors,
+            stalls,
+            is_upset,
+            dead_since,
+            ..Window::default()
+        };
+    }
+
+    /// Call this as a process starts.
+    pub fn begin_run(&mut self, now: Duration) {
+        self.window = Window::default();
+        self.begin_window(now);
+    }
+
+    pub fn note_commit(&mut self, source: &Data, target: &Data) {
+        self.differences = differences(source, target);
+        self.is_empty = source.is_empty() && target.is_empty();
+        self.window.was_equal |= self.differences.is_empty();
+        self.window.has_commits = true;
+    }
+
+    pub fn note_change(
+        &mut self,
+        side: Side,
+        name: Name,
+        slot: Slot,
+        [before, after]: [u32; 2],
+        is_uncounted: bool,
+    ) {
+        if before != after {
+            self.has_round_trip[side] |= self.overwritten.contains(&(side, name, slot, after));
+            self.overwritten.extend(is_uncounted.then_some((side, name, slot, before)));
+        }
+    }
+
+    pub fn note_read(&mut self, side: Side, name: Name, key: u8) {
+        if self.read.insert((side, name, key)) {
+            self.window.was_equal = self.differences.is_empty();
+        }
+    }
+
+    pub fn note_upset(&mut self) {
+        self.window.is_upset = true;
+    }
+
+    pub fn note_error(&mut self) {
+        self.window.errors += 1;
+    }
+
+    pub fn note_move(&mut self) {
+        self.window.moves += 1;
+    }
+
+    pub fn note_lost_history(&mut self) {
+        self.window.lost_histories += 1;
+    }
+
+    pub fn note_delay(&mut self, delay: Duration) {
+        self.window.delays += delay;
+    }
+
+    pub fn note_stall(&mut self, is_for_good: bool, now: Duration) {
+        if is_for_good {
+            self.window.dead_since.get_or_insert(now);
+            self.window.is_upset = true;
+        } else {
+            self.window.stalls += 1;
+            self.window.delays += STALL_TIMEOUT;
+        }
+    }
+
+    pub fn differences(&self) -> &[String] {
+        &self.differences
+    }
+
+    /// Whether nothing has happened that the engine's retries are not meant to outlast.
+    pub fn is_calm(&self) -> bool {
+        let Window { is_upset, errors, stalls, moves, lost_histories, .. } = self.window;
+        !is_upset && errors <= 5 && stalls == 0 && moves + lost_histories <= 1
+            || !is_upset && errors <= 5 && stalls == 1 && moves + lost_histories == 0
+    }
+
+    /// Holds a run to its time, whatever it ended with.
+    pub fn check_end(&self, now: Duration) -> Result<()> {
+        let Window { began, delays, dead_since, .. } = self.window;
+        let took = now - dead_since.unwrap_or(began);
+        // Backing off from a slow side multiplies the time that its requests take.
+        ensure!(took <= LONGEST_RUN + delays * 32, "it took {took:?} to end");
+        Ok(())
+    }
+
+    /// Holds a report, or the lack of one, against the truth.
+    pub fn check(
+        &self,
+        outcome: &Result<Report>,
+        mut found: Vec<String>,
+        traits: Sides<Traits>,
+        has_flaw: bool,
+    ) -> Result<()> {
+        let is_still = !self.window.has_commits && !has_flaw;
+        let must_conclude = is_still && self.is_calm() && !self.is_empty;
+        let report = match outcome {
+            Ok(report) => report,
+            Err(error) if must_conclude => {
+                anyhow::bail!("there is no verdict on still data: {error:#}")
+            }
+            Err(_) => return Ok(()),
+        };
+        let is_excused = |side: Side| {
+            let by_streams_alone =
+                report.endpoints[side].proved_still_by == [Proof::ChangeStream].into();
+            self.has_round_trip[side] && !(by_streams_alone && traits[side].shows_definitions)
+        };
+        ensure!(
+            report.verdict != Verdict::Same
+                || self.window.was_equal
+                || Side::BOTH.into_iter().any(is_excused),
+            "it said \"same\", and the sides differ in {:?}",
+            self.differences
+        );
+
+        let all_remarks = report.collections.iter().map(|it| &it.remarks).chain([&report.remarks]);
+        let doubts = all_remarks
+            .flat_map(|remarks| remarks.iter())
+            .filter(|it| it.code.level() != Level::Note);
+        let doubts = Vec::from_iter(doubts);
+        ensure!(doubts.is_empty() || !must_conclude, "it has doubts about still data: {doubts:?}");
+        found.sort();
+        ensure!(
+            !(is_still && doubts.is_empty()) || found == self.differences,
+            "it found {found:?} in still data that differs in {:?}",
+            self.differences
+        );
+        Ok(())
+    }
+}
