@@ -26,6 +26,8 @@ pub struct Context<'a> {
     pub scope: &'a Scope,
     pub observer: &'a dyn Observer,
     pub runtime: &'a dyn Runtime,
+    /// Whether the scan runs beside an application's writes.
+    pub expects_writes: bool,
     throttles: Sides<Throttle>,
     troubles: Sides<Mutex<Trouble>>,
     /// Whether a side that keeps stalling is still asked, as it is while following.
@@ -49,6 +51,7 @@ impl<'a> Context<'a> {
         scope: &'a Scope,
         observer: &'a dyn Observer,
         runtime: &'a dyn Runtime,
+        expects_writes: bool,
     ) -> Self {
         Self {
             endpoints,
@@ -56,6 +59,7 @@ impl<'a> Context<'a> {
             scope,
             observer,
             runtime,
+            expects_writes,
             throttles: Sides::new(|_| Throttle::new(settings.rate_limit, runtime)),
             troubles: Sides::default(),
             keeps_trying: AtomicBool::new(false),

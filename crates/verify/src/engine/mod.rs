@@ -162,6 +162,7 @@ impl<'a> Run<'a> {
             &self.scope,
             observer,
             runtime,
+            matches!(self.mode, Mode::UntilCutover(..)),
         )
     }
 

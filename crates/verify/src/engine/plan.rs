@@ -79,7 +79,7 @@ pub fn step(pair: &Pair, unit: &Unit, speed: Speed) -> Result<Step> {
     // Nothing can slow a digest down while a server computes it.
     let is_too_fast = pair.context.settings.rate_limit.is_some()
         && unit.part == Part::WHOLE
-        && reads(pair, WHOLE) > 1
+        && reads(pair, largest_whole(pair)) > 1
         && !pair.reading.buckets;
     Ok(if is_streamed(pair) || is_too_fast { Step::Entries } else { Step::Digest })
 }
@@ -87,7 +87,8 @@ pub fn step(pair: &Pair, unit: &Unit, speed: Speed) -> Result<Step> {
 /// The ranges of a unit whose digests differ, if it is worth finding out which of them do.
 pub fn narrow(pair: &Pair, part: &Part) -> Result<Option<Vec<Part>>> {
     let ranges = reads(pair, RANGE);
-    let is_worthwhile = *part == Part::WHOLE && reads(pair, WHOLE) <= 1 && ranges > FEW_RANGES;
+    let is_worthwhile =
+        *part == Part::WHOLE && reads(pair, largest_whole(pair)) <= 1 && ranges > FEW_RANGES;
     if is_worthwhile { divide(pair, part, ranges) } else { Ok(None) }
 }
 
@@ -123,10 +124,16 @@ fn sample_size(pair: &Pair) -> Option<u64> {
     (possible && size.saturating_mul(LOOKUP_COST) < pair.documents()).then_some(size)
 }
 
+/// The largest collection that is one unit. While an application is at work, short reads matter more
+/// than cheap ones: they delay it less, and a write spoils the digest of only one.
+fn largest_whole(pair: &Pair) -> Budget {
+    if pair.context.expects_writes { RANGE } else { WHOLE }
+}
+
 /// Into how many ranges a unit should be cut.
 fn pieces(pair: &Pair, unit: &Unit, Speed(timely): Speed) -> u64 {
     if unit.part == Part::WHOLE {
-        return if reads(pair, WHOLE) > 1 { reads(pair, RANGE) } else { 1 };
+        return if reads(pair, largest_whole(pair)) > 1 { reads(pair, RANGE) } else { 1 };
     }
     let size = |side| pair.facts()[side].document_size();
     let fitting = RANGE.bytes / size(Side::Source).max(size(Side::Target));
