@@ -95,7 +95,12 @@ impl Findings {
     fn judge(self, is_weakened: bool) -> CollectionReport {
         let Self { names, documents, differences, mut remarks, stillness } = self;
         let is_weakened = is_weakened && documents.is_some();
-        let needs_proof = documents.is_some() && !is_weakened && remarks.problem().is_none();
+        // Once one side has changed, the other is not examined.
+        let has_changed = Side::BOTH
+            .into_iter()
+            .any(|side| matches!(stillness[side], Some(Stillness::Changed(_))));
+        let needs_proof =
+            documents.is_some() && !is_weakened && !has_changed && remarks.problem().is_none();
         for side in Side::BOTH {
             match &stillness[side] {
                 Some(Stillness::Changed(how)) => {
@@ -142,6 +147,18 @@ mod tests {
             stillness: Sides { source: Some(Stillness::Still(Proof::ChangeStream)), target },
         };
         judge(remarks, vec![findings]).0
+    }
+
+    #[test]
+    fn a_write_to_one_side_is_partial_though_the_other_was_not_examined() {
+        let findings = Findings {
+            names: Sides::default(),
+            documents: Some(Sides::default()),
+            differences: Tally::default(),
+            remarks: Remarks::default(),
+            stillness: Sides { source: None, target: Some(Stillness::Changed("written".into())) },
+        };
+        assert_eq!(judge(&Remarks::default(), vec![findings]).0, Verdict::Partial);
     }
 
     #[test]
