@@ -165,7 +165,7 @@ fn a_role_that_streams_do_not_serve_gets_a_second_reading() {
     let admin = Place::at(&root, "admin");
     let actions = ["find", "listCollections", "listIndexes", "collStats"];
     let privilege =
-        doc! { "resource": { "db": "least", "collection": "" }, "actions": actions.to_vec() };
+        doc! { "resource": { "db": "unserved", "collection": "" }, "actions": actions.to_vec() };
     admin.run(doc! { "createRole": "least", "privileges": [privilege], "roles": [] });
     let read_local = Bson::from(doc! { "role": "read", "db": "local" });
     let users = [
@@ -173,7 +173,7 @@ fn a_role_that_streams_do_not_serve_gets_a_second_reading() {
         ("reader", vec!["readAnyDatabase".into()], "second_reading", "read role on the local"),
         ("oplog_reader", vec!["readAnyDatabase".into(), read_local], "change_stream", ""),
     ];
-    Case { source: Place::at(&root, "least"), target: Place::new(&SET, "least") }.filled(10);
+    Case { source: Place::at(&root, "unserved"), target: Place::new(&SET, "unserved") }.filled(10);
     for (user, roles, proof, advice) in users {
         admin.run(doc! { "createUser": user, "pwd": PASSWORD, "roles": roles });
         let elsewhere = root.clone();
@@ -181,9 +181,9 @@ fn a_role_that_streams_do_not_serve_gets_a_second_reading() {
             write_elsewhere(&elsewhere);
             true
         });
-        let source = as_user(&Place::new(&set, "least").uri, user);
+        let source = as_user(&Place::new(&set, "unserved").uri, user);
         is_proved_by(
-            verify(&source, &proxy.uri("least"), &[]).says(advice),
+            verify(&source, &proxy.uri("unserved"), &[]).says(advice),
             [proof, "change_stream"],
         );
     }

@@ -14,7 +14,7 @@ use super::store::{
 };
 use super::time::Clock;
 use super::world::{Flaw, World};
-use crate::endpoint::feed::Feed;
+use crate::endpoint::feed::{Feed, Time};
 use crate::endpoint::{
     Account, Content, Digest, DocumentSink, Endpoint, Entry, EntrySink, Facts, Health, KeyOrder,
     Listing, Metadata, Part, Reading, ScanSink, Served, Table, Version,
@@ -149,7 +149,7 @@ impl Endpoint for Connection<'_> {
                 version: self.version_of(store, name),
                 ..Facts::default()
             };
-            Ok(Box::new(Opened { connection: self, name, facts }) as _)
+            Ok(Box::new(Opened { connection: self, name, facts, opened_at: store.now() }) as _)
         })
     }
 
@@ -178,6 +178,8 @@ struct Opened<'a> {
     connection: &'a Connection<'a>,
     name: Name,
     facts: Facts,
+    /// As on a real server, reads see at least what there was when it was opened.
+    opened_at: Time,
 }
 
 fn number(value: &Value) -> u8 {
@@ -217,8 +219,11 @@ impl Opened<'_> {
                 // A side with streams needs `read_after`, or it may show old or doomed data.
                 let is_replicated = traits.has_oplog() && !reads_primary.load(Relaxed);
                 let latest = store.now().0 as usize;
-                let earliest =
-                    if is_replicated && traits.reads_lag { floor.max(1) } else { latest };
+                let earliest = if is_replicated && traits.reads_lag {
+                    floor.max(self.opened_at.0 as usize)
+                } else {
+                    latest
+                };
                 let data = store.history[world.random.usize(earliest..=latest)].get(self.name);
                 let doomed =
                     store.doomed.filter(|it| is_replicated && floor == 0 && it.0 == self.name);
