@@ -296,7 +296,9 @@ impl Scenario {
                     process.exit();
                     outcome
                 });
-        self.world.lock().trace(format_args!("the run ends with {outcome:?}"));
+        // An error's own `Debug` can have a backtrace, which is no part of the seed.
+        let ending = outcome.as_ref().map_err(|error| format!("{error:#}"));
+        self.world.lock().trace(format_args!("the run ends with {ending:?}"));
         (outcome, listener.found.into_inner())
     }
 }
