@@ -31,6 +31,12 @@ pub trait Table: Send + Sync {
     /// and none at all once that has cost too much.
     fn documents(&self, wanted: &[Entry<&[u8]>], sink: &mut DocumentSink) -> Result<()>;
 
+    /// Whether it can tell what it holds under a key. If it cannot, no difference is reported under
+    /// that key, and [`Self::account`] must have a problem.
+    fn knows(&self, _key: Value<&[u8]>) -> bool {
+        true
+    }
+
     /// Its version now, to hold against [`Facts::version`]. Later reads see at least that version.
     fn version(&self) -> Result<Version>;
 

@@ -9,7 +9,7 @@ use super::reader::Reader;
 use crate::endpoint::form::Form;
 use crate::endpoint::{Content, Entry, Facts, Listing, Reading, normalized};
 use crate::model::report::Key;
-use crate::model::{Rules, Side, Sides};
+use crate::model::{Rules, Side, Sides, Value};
 
 pub struct Pair<'a> {
     pub context: &'a Context<'a>,
@@ -53,6 +53,11 @@ impl<'a> Pair<'a> {
     /// The form that both sides' documents are put in, if one store cannot hold BSON.
     pub fn form(&self) -> Option<Arc<dyn Form>> {
         self.readers.source.table.converted().map(|converted| converted.form())
+    }
+
+    /// Whether both sides can tell what they hold under a key.
+    pub fn knows(&self, key: Value<&[u8]>) -> bool {
+        Side::BOTH.into_iter().all(|side| self.readers[side].table.knows(key))
     }
 
     /// Reads both sides at the same time. An error names its side.

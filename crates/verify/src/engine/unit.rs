@@ -125,6 +125,11 @@ fn report_mismatches(
     let merged = merge(streams, in_order, &mut |mismatch| {
         differ = true;
         match mismatch {
+            Mismatch::Only(_, entry) | Mismatch::Changed(Sides { source: entry, .. })
+                if !pair.knows(entry.key.borrowed()) =>
+            {
+                Ok(())
+            }
             Mismatch::Only(Side::Source, entry) => {
                 found(Kind::Missing(pair.key(Side::Source, entry)?))
             }

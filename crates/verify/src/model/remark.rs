@@ -21,6 +21,8 @@ pub enum Code {
     CountMismatch,
     /// It could not be found out whether a side was written to.
     Unproved,
+    /// Some of a dump's oplog could not be applied exactly.
+    NotReplayed,
 
     /// A side was written to during the run.
     Written,
@@ -55,6 +57,16 @@ pub enum Code {
     CutoverTimes,
     /// Failures of an export were repaired by later rows.
     Repaired,
+    /// A dump stands for its files with its oplog applied.
+    Replayed,
+    /// A server or a copier is known to add or rewrite this part of a definition.
+    Rewritten,
+    /// An export holds only the start of some documents.
+    CutShort,
+    /// A database or a collection may be a tool's own.
+    ToolData,
+    /// The filter selected no document of one collection.
+    FilteredOut,
 }
 
 /// What a remark does to a verdict.
@@ -74,11 +86,12 @@ impl Code {
         use Code::*;
         match self {
             ReadFailed | NothingSelected | SameCollection | Unfinished | CountMismatch
-            | Unproved => Level::Problem,
+            | Unproved | NotReplayed => Level::Problem,
             Written | Redefined | Sampled | CountedOnly | ChangesOnly | Trailing
             | AmbiguousKeys => Level::Caveat,
             NothingShared | NotCompared | TimeSeries | EarlierCount | HistoryLost | ReadTwice
-            | PrimaryChanged | CutoverTimes | Repaired => Level::Note,
+            | PrimaryChanged | CutoverTimes | Repaired | Replayed | Rewritten | CutShort
+            | ToolData | FilteredOut => Level::Note,
         }
     }
 

@@ -1,0 +1,1 @@
+//! Definitions that the standard tools and newer servers rewrite.

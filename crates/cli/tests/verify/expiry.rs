@@ -1,0 +1,1 @@
+//! Documents that expire under a TTL rule.

@@ -1,0 +1,1 @@
+//! Dumps that were taken with `--oplog`.
