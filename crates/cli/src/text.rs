@@ -79,6 +79,7 @@ pub fn difference(Difference { namespace, kind, .. }: &Difference) -> String {
     let what = match kind {
         Kind::Missing(key) => format!("{} is missing from the target", brief(&key.0)),
         Kind::Extra(key) => format!("{} is extra on the target", brief(&key.0)),
+        Kind::Expired(key) => format!("{} has expired on one side", brief(&key.0)),
         Kind::Changed { key, fields } => {
             let fields = fields.iter().map(field).reduce(|a, b| format!("{a}; {b}"));
             format!(

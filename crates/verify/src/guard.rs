@@ -73,6 +73,14 @@ guards! {
     DefinitionsAgain,
     /// The ranges' counts must add up to the collection's.
     RangesAddUp,
+    /// Keys that were deleted just before the end, perhaps by expiry, are still rechecked.
+    RecheckLateDeletes,
+    /// A stream proves nothing about deleted documents whose keys were not rechecked.
+    UncheckedDeletes,
+    /// What was taken for expired, or not, is judged again under the TTL rules at the end.
+    JudgeExpiryAgain,
+    /// A run does not end before the documents that a second reading excused have expired.
+    AwaitExpiry,
     /// A request that keeps stalling is given up on.
     GiveUpOnStalls,
     /// A stream that has stopped moving is given up on.

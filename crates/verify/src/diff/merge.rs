@@ -54,7 +54,7 @@ pub fn merge(mut streams: Sides<Sorted>, in_order: bool, sink: &mut MismatchSink
 
 /// An entry that sorts by a document's position on the source, and carries that on the target.
 fn position(source: Entry<&[u8]>, target: Entry<&[u8]>) -> Entry {
-    Entry { key: Value::of(source.locator as i64), hash: 0, locator: target.locator }
+    Entry::new(Value::of(source.locator as i64), 0, target.locator)
 }
 
 /// Checks that the documents that both sides have come in the same order.

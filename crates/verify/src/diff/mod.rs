@@ -4,3 +4,4 @@
 pub mod definitions;
 pub mod fields;
 pub mod merge;
+pub mod ttl;

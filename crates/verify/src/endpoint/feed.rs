@@ -146,6 +146,8 @@ pub struct Change {
 pub enum Effect {
     /// The documents with this key were written.
     Document(Value),
+    /// A document with this key was deleted. No event says whether that was because it expired.
+    Deleted(Value),
     /// A chunk moved to another shard. That is no write, but it can uncover an old orphan that no
     /// query showed until then. This has the key of one of its documents, or none to stand for all.
     Moved(Option<Value>),

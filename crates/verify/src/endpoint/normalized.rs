@@ -169,7 +169,7 @@ impl<S: Stored> Table for Normalized<S> {
             self.scan(part, &mut |stored, key, shaped| {
                 let is_kept = self.needs_locators || stored.key != key.borrowed();
                 let locator = if is_kept { keep(stored)? + 1 } else { 0 };
-                sink(Entry { key: key.borrowed(), hash: self.rules.hash(shaped)?, locator })
+                sink(Entry::new(key.borrowed(), self.rules.hash(shaped)?, locator))
             })
         });
         written.map(drop)

@@ -54,10 +54,19 @@ pub trait Table: Send + Sync {
     }
 }
 
+/// A collection was dropped or renamed while it was being read, so finding nothing in it means
+/// nothing.
+#[derive(Debug, thiserror::Error)]
+#[error("it was dropped or renamed during the run")]
+pub struct Vanished;
+
 /// What a collection on a server can do, and one in a file cannot.
 pub trait Served {
     /// Its definition now, to hold against [`Facts::metadata`].
     fn definition(&self) -> Result<Metadata>;
+
+    /// The date on its server's clock, in milliseconds since 1970.
+    fn date(&self) -> Result<i64>;
 
     /// Counts without the index that ranges follow, so that it shows if that index has a gap.
     fn count_without_index(&self) -> Result<u64>;
@@ -283,16 +292,30 @@ pub struct Entry<B = Vec<u8>> {
     pub hash: u64,
     /// Helps its own table to find it again.
     pub locator: u64,
+    /// When it expires under the TTL rules that it was read with, in milliseconds since 1970.
+    pub expires: Option<i64>,
+}
+
+impl<B> Entry<B> {
+    /// For a document that never expires.
+    pub fn new(key: Value<B>, hash: u64, locator: u64) -> Self {
+        Self { key, hash, locator, expires: None }
+    }
+
+    /// The same entry under another key.
+    pub(crate) fn with_key<K>(&self, key: Value<K>) -> Entry<K> {
+        Entry { key, hash: self.hash, locator: self.locator, expires: self.expires }
+    }
 }
 
 impl<B: AsRef<[u8]>> Entry<B> {
     /// Borrows the key.
     pub fn borrowed(&self) -> Entry<&[u8]> {
-        Entry { key: self.key.borrowed(), hash: self.hash, locator: self.locator }
+        self.with_key(self.key.borrowed())
     }
 
     /// Copies the key.
     pub fn owned(&self) -> Entry {
-        Entry { key: self.key.owned(), hash: self.hash, locator: self.locator }
+        self.with_key(self.key.owned())
     }
 }

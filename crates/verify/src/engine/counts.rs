@@ -82,19 +82,21 @@ impl Check<'_> {
             } else {
                 read
             };
-            Ok((count != read)
+            let have_expired = count < read && self.pair.can_expire();
+            Ok((count != read && !have_expired)
                 .then(|| format!("{side}: it has {count} documents, but {read} were read")))
         })?;
         Ok(mismatches.source.or(mismatches.target))
     }
 
     /// Checks that the sides' counts differ by just the missing and extra documents, where both
-    /// stores keep counts.
+    /// stores keep counts. Where documents expire, each count moves by itself and shows nothing.
     fn check_totals(&self) -> Result<Option<String>> {
         let (facts, found) = (self.pair.facts(), self.differences);
         let add_up =
             |counts: Sides<u64>| counts.source + found.extra == counts.target + found.missing;
         if !(facts.source.counted && facts.target.counted)
+            || self.pair.can_expire()
             || add_up(facts.map(|_, it| it.documents))
         {
             return Ok(None);

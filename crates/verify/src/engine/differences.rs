@@ -74,7 +74,10 @@ impl Scheduler<'_, '_> {
         let (_, tally) = self.tallies.entry(names.target.clone()).or_insert_with(first);
         found.try_for_each(|kind| {
             tally.add(&kind);
-            self.context.observer.found(Difference::new(names, kind))
+            match kind {
+                Kind::Expired(_) => Ok(()),
+                kind => self.context.observer.found(Difference::new(names, kind)),
+            }
         })
     }
 }

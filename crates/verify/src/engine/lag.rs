@@ -108,7 +108,7 @@ impl LagTracker {
     ) -> Result<()> {
         let tracked = self.collections.entry(collection.clone()).or_default();
         for change in changes {
-            let Effect::Document(id) = &change.effect else { continue };
+            let (Effect::Document(id) | Effect::Deleted(id)) = &change.effect else { continue };
             tracked.out_of_step.entry((Some(id.clone()), String::new())).or_insert_with(|| {
                 self.size += 1;
                 OutOfStep { since: now, flaws: Vec::new(), found: None, has_failed: false }

@@ -27,6 +27,7 @@ mod catalog;
 mod context;
 mod counts;
 mod differences;
+mod expiry;
 mod explain;
 mod lag;
 mod pace;

@@ -5,7 +5,10 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::Context;
+use super::expiry::ServerClocks;
 use super::reader::Reader;
+use crate::diff::ttl;
+use crate::model::expiry::Expiry;
 use crate::endpoint::form::Form;
 use crate::endpoint::{Content, Entry, Facts, Listing, Reading, normalized};
 use crate::model::report::Key;
@@ -15,6 +18,8 @@ pub struct Pair<'a> {
     pub context: &'a Context<'a>,
     pub readers: Sides<Reader<'a>>,
     pub reading: Reading,
+    /// The servers' clocks when it was opened, if its documents can expire.
+    pub opened_at: Option<ServerClocks>,
 }
 
 impl<'a> Pair<'a> {
@@ -34,11 +39,43 @@ impl<'a> Pair<'a> {
         }
         let reading =
             Reading { rules, filter: comparison.filter.clone(), buckets, compared_before };
+        let mut pair = Self::open_with(context, listings, reading)?;
+        // Which TTL rules the sides share shows only once both are open.
+        loop {
+            let expiry = pair.shared_expiry();
+            if expiry == pair.reading.rules.expiry {
+                break;
+            }
+            pair.reading.rules.expiry = expiry;
+            pair = Self::open_with(context, listings, pair.reading)?;
+        }
+        pair.opened_at = pair.can_expire().then(|| ServerClocks::read(&pair)).transpose()?;
+        Ok(pair)
+    }
+
+    fn open_with(
+        context: &'a Context<'a>,
+        listings: Sides<&Listing>,
+        reading: Reading,
+    ) -> Result<Self> {
         let open =
             |side| context.request(side, || context.endpoints[side].open(listings[side], &reading));
         let tables = normalized::apply(context.runtime.both(open).transpose()?, &reading.rules);
         let readers = tables.map(|side, table| Reader::new(context, side, table));
-        Ok(Self { context, readers, reading })
+        Ok(Self { context, readers, reading, opened_at: None })
+    }
+
+    /// Nothing expires between two dumps, since neither has a clock.
+    fn shared_expiry(&self) -> Expiry {
+        if Side::BOTH.into_iter().all(|side| self.readers[side].table.served().is_none()) {
+            return Expiry::default();
+        }
+        ttl::shared(self.facts().map(|_, facts| &facts.metadata), self.reading.buckets)
+    }
+
+    /// Whether both sides have a TTL rule in common.
+    pub fn can_expire(&self) -> bool {
+        !self.reading.rules.expiry.is_empty()
     }
 
     pub fn facts(&self) -> Sides<&Facts> {

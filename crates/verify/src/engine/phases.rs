@@ -12,7 +12,7 @@ use super::scheduler::{Scheduler, SignalChanged};
 use super::streams::Clocks;
 use super::{Mode, plan};
 use crate::guard::Guard;
-use crate::journal::{Phase, Unusable};
+use crate::journal::{Id, Phase, Unusable};
 use crate::model::report::Report;
 use crate::model::{Depth, Sides};
 
@@ -156,7 +156,8 @@ impl Scheduler<'_, '_> {
             self.finish_the_scan()?;
             for collection in self.journal.collections()? {
                 // Every difference that a cutover reports was seen after the writes had stopped.
-                if collection.method.rechecks() && (collection.changed || self.is_cutting_over()) {
+                let is_stale = collection.changed || self.is_cutting_over();
+                if collection.method.rechecks() && (is_stale || self.expiry_has_moved(collection.id)?) {
                     self.journal.queue_differences(collection.id, self.wall_clock())?;
                 }
             }
@@ -173,6 +174,15 @@ impl Scheduler<'_, '_> {
             }
         }
         Ok(())
+    }
+
+    /// Whether an earlier run judged which of a collection's documents had expired. Time has passed
+    /// since then, and the TTL rules may have changed.
+    fn expiry_has_moved(&self, id: Id) -> Result<bool> {
+        let Some(known) = self.collections.get(&id).filter(|known| !known.is_fresh) else {
+            return Ok(false);
+        };
+        Ok(Guard::JudgeExpiryAgain.is_on() && (known.can_expire() || self.journal.has_expired(id)?))
     }
 
     pub(super) fn finish_the_scan(&mut self) -> Result<()> {

@@ -66,14 +66,22 @@ impl Speed {
     }
 }
 
-pub fn step(pair: &Pair, unit: &Unit, speed: Speed) -> Result<Step> {
+/// What the planner knows of a collection from the run so far.
+#[derive(Clone, Copy, Default)]
+pub struct Hints {
+    pub speed: Speed,
+    /// Whether the keys that streams name are compared again.
+    pub has_rechecks: bool,
+}
+
+pub fn step(pair: &Pair, unit: &Unit, hints: Hints) -> Result<Step> {
     if pair.context.settings.comparison.depth == Depth::Counts {
         return Ok(Step::Count);
     }
     if let Some(size) = sample_size(pair) {
         return Ok(Step::Sample(size));
     }
-    if let Some(ranges) = divide(pair, &unit.part, pieces(pair, unit, speed))? {
+    if let Some(ranges) = divide(pair, &unit.part, pieces(pair, unit, hints.speed))? {
         return Ok(Step::Divide(ranges));
     }
     // Nothing can slow a digest down while a server computes it.
@@ -81,7 +89,9 @@ pub fn step(pair: &Pair, unit: &Unit, speed: Speed) -> Result<Step> {
         && unit.part == Part::WHOLE
         && reads(pair, largest_whole(pair)) > 1
         && !pair.reading.buckets;
-    Ok(if is_streamed(pair) || is_too_fast { Step::Entries } else { Step::Digest })
+    // Without rechecks, a second reading must tell expiry from writes, and a digest cannot.
+    let needs_timeline = pair.can_expire() && !hints.has_rechecks;
+    Ok(if is_streamed(pair) || is_too_fast || needs_timeline { Step::Entries } else { Step::Digest })
 }
 
 /// The ranges of a unit whose digests differ, if it is worth finding out which of them do.

@@ -10,6 +10,10 @@
 //!
 //! They are tried in that order, which is that of their cost. A count of writes is no proof, since
 //! some writes are not counted, but one that has moved shows a write.
+//!
+//! Where both sides have the same TTL rule, the deletion of an expired document is no write. No event
+//! says whether a deleted document had expired. So its key is rechecked, or else the side is read a
+//! second time, against checksums that leave out what has expired by then.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -17,6 +21,7 @@ use std::sync::Arc;
 use anyhow::{Context as _, Error, Result};
 
 use super::pair::Pair;
+use super::refresh::Known;
 use super::scheduler::Scheduler;
 use super::streams::{Clocks, Latest};
 use super::{Context, Mode};
@@ -72,12 +77,14 @@ impl<'a> Scheduler<'_, 'a> {
     pub(super) fn prove(&mut self, stopped: Clocks, may_repeat: bool) -> Result<Option<Proofs>> {
         let mut proofs = Proofs { stopped, ..Proofs::default() };
         let mut ends = self.read_streams_to_the_end()?;
-        let has_moved = |name| !self.late(name, stopped, |latest| latest.chunk_move).is_empty();
-        if self.streams.latest.keys().any(has_moved)
-            && self.journal.head_of_queue()?.is_some()
-            && Guard::RecheckLateMoves.is_on()
-        {
-            // A chunk can move just before the end. A write during these rechecks shows next.
+        let is_late = |change: fn(Latest) -> Time| {
+            self.streams.latest.keys().any(|name| !self.late(name, stopped, change).is_empty())
+        };
+        let has_late_keys = (is_late(|it| it.chunk_move) && Guard::RecheckLateMoves.is_on())
+            || (is_late(|it| it.deletion) && Guard::RecheckLateDeletes.is_on());
+        if has_late_keys && self.journal.head_of_queue()?.is_some() {
+            // A chunk can move, or a document expire, just before the end. A write during these
+            // rechecks shows next.
             self.may_compare = true;
             self.empty_the_queue()?;
             ends = self.read_streams_to_the_end()?;
@@ -136,7 +143,7 @@ impl<'a> Scheduler<'_, 'a> {
     }
 
     /// The sides on which a collection has had such a change since the stop time.
-    fn late(&self, name: &Namespace, stopped: Clocks, change: fn(Latest) -> Time) -> Vec<Side> {
+    pub(super) fn late(&self, name: &Namespace, stopped: Clocks, change: fn(Latest) -> Time) -> Vec<Side> {
         let latest = self.streams.latest.get(name).copied().unwrap_or_default();
         let is_late = |side: &Side| stopped[*side].is_some_and(|time| change(latest[*side]) > time);
         Side::BOTH.into_iter().filter(is_late).collect()
@@ -145,7 +152,12 @@ impl<'a> Scheduler<'_, 'a> {
     fn note_late_writes(&self, stored: &[Collection], proofs: &mut Proofs) {
         let ids = BTreeMap::from_iter(stored.iter().map(|it| (&it.names.target, it.id)));
         for name in self.streams.latest.keys().filter(|_| Guard::LateWrites.is_on()) {
-            for side in self.late(name, proofs.stopped, |latest| latest.write) {
+            let known = ids.get(name).and_then(|id| self.collections.get(id));
+            let write: fn(Latest) -> Time = match known.is_some_and(Known::can_expire) {
+                true => |latest| latest.write,
+                false => |latest| latest.write.max(latest.deletion),
+            };
+            for side in self.late(name, proofs.stopped, write) {
                 match ids.get(name) {
                     Some(id) => proofs.answer(*id, side, Stillness::Changed(self.written())),
                     None => proofs
@@ -165,13 +177,17 @@ impl<'a> Scheduler<'_, 'a> {
     ) {
         let (id, known) = (collection.id, &self.collections[&collection.id]);
         let moved = self.late(&collection.names.target, proofs.stopped, |latest| latest.chunk_move);
+        let deleted = self.late(&collection.names.target, proofs.stopped, |latest| latest.deletion);
         for side in Side::BOTH {
             let has_gap = self.streams.gaps[side].is_some() && Guard::StreamGaps.is_on();
             let hides_orphans = moved.contains(&side)
                 && !collection.method.rechecks()
                 && Guard::MovedChunks.is_on();
-            let is_covered =
-                known.coverage[side] == Coverage::Complete && !has_gap && !hides_orphans;
+            let hides_deletes = deleted.contains(&side)
+                && !collection.method.rechecks()
+                && Guard::UncheckedDeletes.is_on();
+            let is_covered = known.coverage[side] == Coverage::Complete
+                && !(has_gap || hides_orphans || hides_deletes);
             let is_fresh = known.is_fresh || !Guard::IdleOnlyIfFresh.is_on();
             let answer = match &ends[side] {
                 Ok(None) => continue,
@@ -334,11 +350,14 @@ impl Question<'_> {
         if scanned.holds_at(&Version::default().or_contents(of_endpoint)) {
             return Versions::Same;
         }
+        // A copier repeats the source's expiry as deletes, and those are counted. A second reading
+        // tells them from writes, unless the user's word stands in for that.
+        let counts_writes = Guard::WriteCounts.is_on()
+            && (!self.pair.can_expire() || self.pair.context.settings.assume_no_writes);
         match reader.ask(|table| table.version()) {
             Err(error) => Versions::Unreadable(error),
             Ok(now) if scanned.holds_at(&now) => Versions::Same,
-            Ok(now)
-                if reader.facts().version.is_overwritten_at(&now) && Guard::WriteCounts.is_on() =>
+            Ok(now) if counts_writes && reader.facts().version.is_overwritten_at(&now) =>
             {
                 Versions::Written
             }

@@ -9,6 +9,7 @@ use bsonhash::fnv1a_64;
 use super::Context;
 use crate::endpoint::{Digest, Entry, EntrySink, Facts, PACE, Part, Served, Table};
 use crate::journal::Checksum;
+use crate::model::expiry::{Date, Timeline};
 use crate::model::{Side, Value};
 use crate::sort::{Sorted, Sorter};
 
@@ -60,39 +61,71 @@ impl<'a> Reader<'a> {
         self.ask(|table| table.digest(part, &|documents| self.pay(documents, progress)))
     }
 
-    /// A part's entries in order, and their checksum.
-    pub fn sorted(&self, part: &Part, progress: Progress) -> Result<(Sorted, Digest)> {
+    /// A part's entries in order, their number and their checksum. With `timeline`, the checksum has
+    /// that one's intervals.
+    pub fn sorted(
+        &self,
+        part: &Part,
+        timeline: Option<&Timeline>,
+        progress: Progress,
+    ) -> Result<(Sorted, u64, Checksum)> {
         self.ask(|_| {
             let mut sorter = Sorter::default();
-            let checksum = self.entries(part, progress, &mut |entry| sorter.push(entry))?;
-            Ok((sorter.finish()?, checksum))
+            let (count, checksum) =
+                self.entries(part, timeline, progress, &mut |entry| sorter.push(entry))?;
+            Ok((sorter.finish()?, count, checksum))
         })
     }
 
     /// Reads a part again, in the way that gave `first`.
-    pub fn checksum_like(&self, first: Checksum, part: &Part) -> Result<Checksum> {
-        match first {
-            Checksum::Digest(_) => self.digest(part, Progress::Counted).map(Checksum::Digest),
-            Checksum::Entries(_) => {
-                let read = self.ask(|_| self.entries(part, Progress::Counted, &mut |_| Ok(())));
-                read.map(Checksum::Entries)
+    pub fn checksum_like(&self, first: &Checksum, part: &Part) -> Result<Checksum> {
+        let timeline = match first {
+            Checksum::Digest(_) => {
+                return self.digest(part, Progress::Counted).map(Checksum::Digest);
             }
-        }
+            Checksum::Entries(_) => None,
+            Checksum::Timeline(timeline) => Some(timeline),
+        };
+        self.ask(|_| Ok(self.entries(part, timeline, Progress::Counted, &mut |_| Ok(()))?.1))
     }
 
-    /// One attempt at streaming a part's entries. Returns their checksum.
-    fn entries(&self, part: &Part, progress: Progress, sink: &mut EntrySink) -> Result<Digest> {
-        let (mut checksum, keeps_order) = (Digest::default(), self.facts().keeps_order);
+    /// How many of its documents expire after a date, or never.
+    pub fn count_alive_at(&self, date: Date, progress: Progress) -> Result<u64> {
+        self.ask(|_| {
+            let mut alive = 0;
+            self.entries(&Part::WHOLE, None, progress, &mut |entry| {
+                alive += u64::from(entry.expires.is_none_or(|expires| expires > date));
+                Ok(())
+            })?;
+            Ok(alive)
+        })
+    }
+
+    /// One attempt at streaming a part's entries. Returns their number and their checksum.
+    fn entries(
+        &self,
+        part: &Part,
+        timeline: Option<&Timeline>,
+        progress: Progress,
+        sink: &mut EntrySink,
+    ) -> Result<(u64, Checksum)> {
+        let (mut total, mut timeline) = (Digest::default(), timeline.map(Timeline::blank));
+        // Every document that expires moves the others up by one place.
+        let keeps_order = self.facts().keeps_order && timeline.is_none();
         self.table.entries(part, &mut |entry| {
-            checksum.add(term(entry, keeps_order));
-            if checksum.count % PACE == 0 {
+            let term = term(entry, keeps_order);
+            total.add(term);
+            if let Some(timeline) = &mut timeline {
+                timeline.add(entry.expires, term);
+            }
+            if total.count % PACE == 0 {
                 self.pay(PACE, progress);
                 ensure!(!self.context.runtime.has_ended(), "the run has ended");
             }
             sink(entry)
         })?;
-        self.pay(checksum.count % PACE, progress);
-        Ok(checksum)
+        self.pay(total.count % PACE, progress);
+        Ok((total.count, timeline.map_or(Checksum::Entries(total), Checksum::Timeline)))
     }
 
     /// That many keys at random.

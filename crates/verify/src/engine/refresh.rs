@@ -8,8 +8,9 @@ use std::sync::Arc;
 use anyhow::{Error, Result, bail};
 
 use super::catalog::{self, Catalog, Match};
+use super::expiry::ServerClocks;
 use super::pair::Pair;
-use super::plan::Speed;
+use super::plan::Hints;
 use super::scheduler::Scheduler;
 use super::{Context, Mode};
 use crate::diff::definitions;
@@ -68,7 +69,7 @@ pub struct Known<'a> {
     pub remarks: Remarks,
     /// How each side was read, once the pair has been closed.
     pub accounts: Option<Sides<Account>>,
-    pub speed: Speed,
+    pub hints: Hints,
     /// Whether its scan began after the sides' stop times were taken.
     pub is_fresh: bool,
     /// Whether it was digested whole, and its ranges are only read to find where it differs.
@@ -76,6 +77,11 @@ pub struct Known<'a> {
 }
 
 impl Known<'_> {
+    /// Whether it is open, and both sides have a TTL rule in common.
+    pub fn can_expire(&self) -> bool {
+        self.pair.as_ref().is_some_and(|pair| pair.can_expire())
+    }
+
     /// How each side was read, if it was.
     pub fn accounts(&self) -> Option<Sides<Account>> {
         let of_pair =
@@ -171,7 +177,7 @@ impl<'a> Scheduler<'_, 'a> {
             coverage,
             remarks,
             accounts: None,
-            speed: before.as_ref().map(|it| it.speed).unwrap_or_default(),
+            hints: before.as_ref().map(|it| it.hints).unwrap_or_default(),
             is_fresh: before.as_ref().is_some_and(|it| it.is_fresh),
             is_narrowed: before.is_some_and(|it| it.is_narrowed),
         };
@@ -180,6 +186,7 @@ impl<'a> Scheduler<'_, 'a> {
             self.journal.set_aside(stored.id, why)?;
         } else {
             let start = self.scan_start(&known, versions);
+            known.hints.has_rechecks = start.method == Method::Recheck;
             let starts = self.must_start(&stored, &known, &start, rescan)?;
             self.found_in_definitions(stored.id, &known, differences, starts)?;
             if starts {
@@ -225,9 +232,14 @@ impl<'a> Scheduler<'_, 'a> {
             (false, false) => Method::Rescan,
             (false, true) => Method::Blind,
         };
+        let mut uuids = format!("{} {}", facts.source.uuid, facts.target.uuid);
+        // Without rechecks, only a new scan can judge the documents again under other TTL rules.
+        if !method.rechecks() && Guard::JudgeExpiryAgain.is_on() {
+            uuids += &pair.reading.rules.expiry.to_string();
+        }
         ScanStart {
             method,
-            uuids: format!("{} {}", facts.source.uuid, facts.target.uuid),
+            uuids,
             versions: Sides::new(|side| match coverage[side] {
                 Coverage::Complete => Version::default(),
                 _ => facts[side].version.clone().or_contents(&versions[side]),
@@ -352,6 +364,7 @@ fn open<'a>(
     }
     let metadata = facts.map(|_, it| &it.metadata);
     differences.extend(definitions::compare(metadata, comparison, context.scope, remarks));
+    remarks.extend(pair.opened_at.and_then(ServerClocks::remark));
     if pair.reading.buckets {
         remarks.add(Code::TimeSeries, "compared and counted as buckets, not as measurements");
     } else if pair.reading.rules.field_order != comparison.rules.field_order {

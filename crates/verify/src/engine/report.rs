@@ -15,6 +15,8 @@ use crate::model::{Code, Depth, Level, Remark, Remarks, Side, Sides};
 
 const UNSTEADY: &str = "documents differed on one reading and not on the next; stop the writes and \
     verify again, or use --follow";
+const LATE_DELETES: &str = "documents were deleted after writes were meant to have stopped; if that \
+    was not only expiry, stop the writes and verify again";
 
 impl Scheduler<'_, '_> {
     /// The report of a run that has tried to prove its sides still.
@@ -93,11 +95,17 @@ impl Scheduler<'_, '_> {
         if let Some(journal) = self.mode.journal() {
             journal.each_difference(id, |kind| self.report(names, [kind]))?;
         }
+        let differences = self.tallies.get(&names.target).map(|it| it.1).unwrap_or_default();
+        if differences.missing + differences.extra > 0 && !proofs.has_changed(id) {
+            for side in self.late(&names.target, proofs.stopped, |latest| latest.deletion) {
+                remarks.add(Code::LateDeletes, format!("{side}: {LATE_DELETES}"));
+            }
+        }
         let was_read = collection.method != Method::None && scanned.units > scanned.unfinished;
         Ok(Findings {
             names: names.clone(),
             documents: was_read.then_some(scanned.documents),
-            differences: self.tallies.get(&names.target).map(|it| it.1).unwrap_or_default(),
+            differences,
             remarks,
             stillness: proofs.stillness.remove(&id).unwrap_or_default(),
         })

@@ -70,7 +70,7 @@ impl Scheduler<'_, '_> {
     fn start_unit(&mut self, unit: Unit) -> Result<()> {
         let Some(pair) = self.pair(unit.collection)? else { return Ok(()) };
         let known = &self.collections[&unit.collection];
-        let speed = known.speed;
+        let hints = known.hints;
         let progress = if known.is_narrowed { Progress::Uncounted } else { Progress::Counted };
         if self.mode.journal().is_some() && Guard::VoidOldAttempts.is_on() {
             self.journal.forget_attempt(unit.id)?;
@@ -79,7 +79,7 @@ impl Scheduler<'_, '_> {
         self.scan.running.insert(unit.id, (unit.clone(), self.now()));
         self.spawn(move |emit| {
             let (mut held, mut held_bytes) = (Vec::new(), 0);
-            let outcome = unit::compare(&pair, &unit, speed, progress, &mut |kind: Kind| {
+            let outcome = unit::compare(&pair, &unit, hints, progress, &mut |kind: Kind| {
                 held_bytes += kind.key().map_or(0, |key| key.bytes.len());
                 held.push(kind);
                 if held.len() < HELD_DIFFERENCES && held_bytes < HELD_BYTES {
@@ -116,7 +116,7 @@ impl Scheduler<'_, '_> {
             Ok(Outcome::Compared(result)) => {
                 if unit.part != Part::WHOLE {
                     let documents = Side::BOTH.map(|side| result.documents[side]);
-                    known.speed.learn(documents[0].max(documents[1]), now - started);
+                    known.hints.speed.learn(documents[0].max(documents[1]), now - started);
                 }
                 self.journal.finish_unit(unit.id, &result)
             }

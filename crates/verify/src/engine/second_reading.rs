@@ -8,10 +8,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use super::expiry::ServerClocks;
 use super::pace::Workers;
 use super::pair::Pair;
 use super::scheduler::{Event, Scheduler};
 use crate::endpoint::Part;
+use crate::guard::Guard;
 use crate::journal::{Checksum, Id};
 use crate::model::{Side, Sides};
 
@@ -26,6 +28,8 @@ pub struct SecondReadings<'a> {
     workers: Sides<Workers>,
     waiting: Sides<VecDeque<Piece<'a>>>,
     answers: Answers,
+    /// When every document in which a second reading differed from the first will have expired.
+    settled_at: Duration,
 }
 
 /// One side of a unit.
@@ -41,7 +45,24 @@ pub struct Reread {
     collection: Id,
     side: Side,
     started: Duration,
-    is_same: Result<bool>,
+    /// How long from now it differs from the first only in expired documents, if it ever does.
+    agrees_after: Result<Option<Duration>>,
+}
+
+impl Piece<'_> {
+    fn read_again(&self, side: Side) -> Result<Option<Duration>> {
+        let second = self.pair.readers[side].checksum_like(&self.first, &self.part)?;
+        let wait = match (&self.first, &second) {
+            _ if second == self.first => Some(Duration::ZERO),
+            (Checksum::Timeline(first), Checksum::Timeline(second)) => {
+                first.agrees_after(second, ServerClocks::read(&self.pair)?.now())
+            }
+            _ => None,
+        };
+        // A timeline from an earlier run can be so coarse that a new scan is quicker than waiting.
+        let longest = Duration::from_secs(1) + self.pair.context.runtime.now() / 8;
+        Ok(wait.filter(|wait| *wait <= longest))
+    }
 }
 
 impl SecondReadings<'_> {
@@ -66,7 +87,7 @@ impl Scheduler<'_, '_> {
         for &(collection, side) in sides {
             let Some(pair) = self.collections[&collection].pair.clone() else { continue };
             let piece = |(part, checksums): (Part, Option<Sides<Checksum>>)| {
-                Some(Piece { collection, pair: pair.clone(), part, first: checksums?[side] })
+                Some(Piece { collection, pair: pair.clone(), part, first: checksums?[side].clone() })
             };
             // A unit without checksums is unfinished.
             let pieces: Option<Vec<_>> =
@@ -84,6 +105,9 @@ impl Scheduler<'_, '_> {
             );
         }
         self.run_until(|scheduler| Ok(scheduler.second_readings.is_finished()))?;
+        if Guard::AwaitExpiry.is_on() {
+            self.wait_until(self.second_readings.settled_at)?;
+        }
         Ok(mem::take(&mut self.second_readings.answers))
     }
 
@@ -93,7 +117,7 @@ impl Scheduler<'_, '_> {
                 && self.free_workers(|scheduler| &mut scheduler.second_readings.workers[side]) > 0
                 && let Some(piece) = self.second_readings.waiting[side].pop_front()
             {
-                let Piece { collection, pair, part, first } = piece;
+                let collection = piece.collection;
                 if !matches!(self.second_readings.answers.get(&(collection, side)), Some(Ok(true)))
                 {
                     continue;
@@ -101,19 +125,21 @@ impl Scheduler<'_, '_> {
                 let started = self.now();
                 self.second_readings.workers[side].busy += 1;
                 self.spawn(move |_| {
-                    let second = pair.readers[side].checksum_like(first, &part);
-                    let is_same = second.map(|second| second == first);
-                    Event::Reread(Reread { collection, side, started, is_same })
+                    let agrees_after = piece.read_again(side);
+                    Event::Reread(Reread { collection, side, started, agrees_after })
                 });
             }
         }
     }
 
-    pub(super) fn on_reread(&mut self, Reread { collection, side, started, is_same }: Reread) {
-        let now = self.now();
+    pub(super) fn on_reread(&mut self, reread: Reread) {
+        let (Reread { collection, side, started, agrees_after }, now) = (reread, self.now());
+        if let Ok(Some(wait)) = agrees_after {
+            self.second_readings.settled_at = self.second_readings.settled_at.max(now + wait);
+        }
         self.second_readings.workers[side].release(started, now);
         if let Some(answer @ Ok(true)) = self.second_readings.answers.get_mut(&(collection, side)) {
-            *answer = is_same;
+            *answer = agrees_after.map(|wait| wait.is_some());
         }
     }
 }

@@ -1,16 +1,18 @@
 //! Compares one unit, or some keys: first digests, then keys and hashes, then documents.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 use super::explain::Explainer;
 use super::pair::Pair;
-use super::plan::{self, Speed, Step};
+use super::expiry::{self, ServerClocks};
+use super::plan::{self, Hints, Step};
 use super::reader::Progress;
 use crate::diff::merge::{Mismatch, merge};
-use crate::endpoint::{Digest, Part};
+use crate::endpoint::{Digest, Entry, Part, Vanished};
 use crate::guard::Guard;
 use crate::journal::{Checksum, Unit, UnitResult};
-use crate::model::report::Kind;
+use crate::model::expiry::Timeline;
+use crate::model::report::{Key, Kind};
 use crate::model::{Side, Sides, Value};
 use crate::sort::{Sorted, Sorter};
 
@@ -32,11 +34,11 @@ pub enum Outcome {
 pub fn compare(
     pair: &Pair,
     unit: &Unit,
-    speed: Speed,
+    hints: Hints,
     progress: Progress,
     found: &mut KindSink,
 ) -> Result<Outcome> {
-    let (documents, checksums) = match plan::step(pair, unit, speed)? {
+    let (documents, checksums) = match plan::step(pair, unit, hints)? {
         Step::Divide(ranges) => return Ok(Outcome::Divided(ranges)),
         Step::Digest => return compare_digests(pair, &unit.part, progress, found),
         Step::Count => (compare_counts(pair, found)?, None),
@@ -44,24 +46,23 @@ pub fn compare(
             // Both sides are sampled, since the source's keys would never find an extra document.
             let Sides { source, target } = pair.both(|reader| reader.sample(size))?;
             let keys = Part::points(source.into_iter().chain(target));
-            (counts(compare_entries(pair, &keys, progress, found)?.0), None)
+            (compare_entries(pair, &keys, progress, found)?.documents, None)
         }
         Step::Entries => {
-            let (checksums, _) = compare_entries(pair, &unit.part, progress, found)?;
-            (counts(checksums), Some(checksums.map(|_, sum| Checksum::Entries(sum))))
+            let compared = compare_entries(pair, &unit.part, progress, found)?;
+            (compared.documents, Some(compared.checksums))
         }
     };
     Ok(Outcome::Compared(UnitResult { documents, checksums, is_unsteady: false }))
 }
 
-fn counts(digests: Sides<Digest>) -> Sides<u64> {
-    digests.map(|_, digest| digest.count)
-}
-
 /// The count that a server keeps can be wrong after a crash, so both sides count for real.
 fn compare_counts(pair: &Pair, found: &mut KindSink) -> Result<Sides<u64>> {
-    let counts = pair.both(|reader| reader.count())?;
+    let mut counts = pair.both(|reader| reader.count())?;
     pair.context.observer.advanced(plan::documents_to_glance_at(pair));
+    if counts.source != counts.target && pair.can_expire() {
+        counts = expiry::count_unexpired(pair)?;
+    }
     if counts.source != counts.target {
         ensure!(!pair.reading.buckets, OTHER_BUCKETS);
         let values = counts.map(|_, count| Some(Value::of(count as i64)));
@@ -82,17 +83,17 @@ fn compare_digests(
         Outcome::Compared(UnitResult { documents, checksums, is_unsteady })
     };
     if digests.source == digests.target {
-        return Ok(compared(counts(digests), false));
+        return Ok(compared(digests.map(|_, digest| digest.count), false));
     }
     ensure!(!pair.reading.buckets, OTHER_BUCKETS);
     let located = plan::narrow(pair, part).and_then(|ranges| match ranges {
         Some(ranges) => Ok(Outcome::Narrowed(ranges)),
         None => {
-            let (read, differ) = compare_entries(pair, part, Progress::Uncounted, found)?;
-            Ok(compared(counts(read), !differ))
+            let read = compare_entries(pair, part, Progress::Uncounted, found)?;
+            Ok(compared(read.documents, !read.differ))
         }
     });
-    if located.is_err() {
+    if located.as_ref().is_err_and(|error| !error.is::<Vanished>()) && !pair.can_expire() {
         // The difference stands even if the documents behind it cannot be found.
         let text = |digest: Digest| format!("{} documents, {:x}", digest.count, digest.sum);
         let values = digests.map(|_, digest| Some(Value::of(text(digest))));
@@ -101,17 +102,27 @@ fn compare_digests(
     located
 }
 
-/// Compares a part's keys and hashes. Returns each side's checksum, and whether any entries differ.
+/// What comparing a part's keys and hashes gave, apart from its differences.
+struct ComparedEntries {
+    documents: Sides<u64>,
+    checksums: Sides<Checksum>,
+    /// Whether any entry has no match.
+    differ: bool,
+}
+
 fn compare_entries(
     pair: &Pair,
     part: &Part,
     progress: Progress,
     found: &mut KindSink,
-) -> Result<(Sides<Digest>, bool)> {
-    let read = pair.both(|reader| reader.sorted(part, progress))?;
-    let checksums = Sides::new(|side| read[side].1);
+) -> Result<ComparedEntries> {
+    let timeline = pair.opened_at.map(|clocks| Timeline::new(clocks.now()));
+    let read = pair.both(|reader| reader.sorted(part, timeline.as_ref(), progress))?;
+    let (documents, checksums) =
+        (Sides::new(|side| read[side].1), Sides::new(|side| read[side].2.clone()));
     let in_order = plan::keeps_order(pair) && *part == Part::WHOLE;
-    Ok((checksums, report_mismatches(pair, read.map(|_, read| read.0), in_order, found)?))
+    let differ = report_mismatches(pair, read.map(|_, read| read.0), in_order, found)?;
+    Ok(ComparedEntries { documents, checksums, differ })
 }
 
 /// Merges two sides' entries, and reports what differs. Returns whether any entry has no match.
@@ -122,6 +133,11 @@ fn report_mismatches(
     found: &mut KindSink,
 ) -> Result<bool> {
     let (mut explainer, mut differ) = (Explainer::new(pair), false);
+    // The clocks are read after the entries, so whatever a server deleted has expired by then.
+    let now = pair.can_expire().then(|| ServerClocks::read(pair)).transpose()?.map(|it| it.now());
+    let has_expired = |entry: &Entry| entry.expires.zip(now).is_some_and(|(date, now)| date <= now);
+    // Measurements need no `_id`, so two that share a key may have nothing to do with each other.
+    let shares_keys = pair.facts().source.looked_up_by.is_some();
     let merged = merge(streams, in_order, &mut |mismatch| {
         differ = true;
         match mismatch {
@@ -130,6 +146,15 @@ fn report_mismatches(
             {
                 Ok(())
             }
+            Mismatch::Only(side, entry) if has_expired(&entry) => {
+                found(Kind::Expired(pair.key(side, entry)?))
+            }
+            Mismatch::Changed(Sides { source, target })
+                if shares_keys && has_expired(&source) && has_expired(&target) =>
+            {
+                [source, target].into_iter().try_for_each(|it| found(Kind::Expired(Key(it.key))))
+            }
+            _ if pair.reading.buckets => bail!(OTHER_BUCKETS),
             Mismatch::Only(Side::Source, entry) => {
                 found(Kind::Missing(pair.key(Side::Source, entry)?))
             }

@@ -26,14 +26,18 @@ enum Detail {
     Extra,
     Changed(Vec<(String, Change, Option<String>, Option<String>)>),
     Metadata(Option<String>, Option<String>),
+    Expired,
 }
 
-const IS_METADATA: &str = r#"detail LIKE '{"metadata"%'"#;
+pub const IS_METADATA: &str = r#"detail LIKE '{"metadata"%'"#;
+/// Such a row is no difference. It is kept so that it is counted, and can be judged again.
+pub const IS_EXPIRED: &str = r#"detail = '"expired"'"#;
 
 fn encode(kind: &Kind) -> (Value, Detail) {
     match kind {
         Kind::Missing(Key(key)) => (key.clone(), Detail::Missing),
         Kind::Extra(Key(key)) => (key.clone(), Detail::Extra),
+        Kind::Expired(Key(key)) => (key.clone(), Detail::Expired),
         Kind::Changed { key: Key(key), fields } => {
             let field = |FieldChange { path, change, types }: &FieldChange| {
                 (path.clone(), *change, types.source.map(Into::into), types.target.map(Into::into))
@@ -60,6 +64,7 @@ pub fn decode(row: &Row) -> Result<Kind> {
     Ok(match serde_json::from_str(row.get_ref(1)?.as_str()?)? {
         Detail::Missing => Kind::Missing(Key(key)),
         Detail::Extra => Kind::Extra(Key(key)),
+        Detail::Expired => Kind::Expired(Key(key)),
         Detail::Changed(fields) => {
             let fields = fields.into_iter().map(|(path, change, source, target)| {
                 let types = Sides { source: type_name(source), target: type_name(target) };
@@ -168,6 +173,13 @@ impl Journal {
             }
             insert(sql, (collection, RECHECK), found, &known, now)
         })
+    }
+
+    /// Whether any of a collection's documents is on one side only, and was taken for expired.
+    pub(crate) fn has_expired(&self, collection: Id) -> Result<bool> {
+        let query =
+            format!("SELECT EXISTS (SELECT 1 FROM differences WHERE collection = ? AND {IS_EXPIRED})");
+        self.database.read(|sql| one(sql, &query, [collection]))
     }
 
     /// Queues the key of every difference in a collection, a row of the queue at a time.

@@ -7,6 +7,7 @@ use super::database::{all, from_json, one, run};
 use super::{Id, Journal};
 use crate::endpoint::{Digest, Part};
 use crate::model::Sides;
+use crate::model::expiry::Timeline;
 
 /// A key range of a collection: what is compared, retried and checkpointed at once.
 #[derive(Clone)]
@@ -19,13 +20,15 @@ pub struct Unit {
 }
 
 /// What one side of a unit held when it was read, and how to read it again in the same way.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Checksum {
     /// The store's digest.
     Digest(Digest),
     /// A sum over its keys and hashes, for a unit that was never digested.
     Entries(Digest),
+    /// Such sums by the time at which the documents expire.
+    Timeline(Timeline),
 }
 
 /// What comparing a unit gave, apart from its differences.

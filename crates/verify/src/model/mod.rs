@@ -2,6 +2,7 @@
 //! on these, and they depend on no store.
 
 mod comparison;
+pub(crate) mod expiry;
 pub(crate) mod namespace;
 mod pattern;
 pub(crate) mod raw;

@@ -67,6 +67,10 @@ pub enum Code {
     ToolData,
     /// The filter selected no document of one collection.
     FilteredOut,
+    /// The servers' clocks disagree on which documents have expired.
+    ClockSkew,
+    /// Documents that can expire were deleted after writes were meant to have stopped.
+    LateDeletes,
 }
 
 /// What a remark does to a verdict.
@@ -91,7 +95,7 @@ impl Code {
             | AmbiguousKeys => Level::Caveat,
             NothingShared | NotCompared | TimeSeries | EarlierCount | HistoryLost | ReadTwice
             | PrimaryChanged | CutoverTimes | Repaired | Replayed | Rewritten | CutShort
-            | ToolData | FilteredOut => Level::Note,
+            | ToolData | FilteredOut | ClockSkew | LateDeletes => Level::Note,
         }
     }
 

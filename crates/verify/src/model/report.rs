@@ -73,6 +73,8 @@ pub struct Tally {
     pub changed: u64,
     /// Differences in anything but a document.
     pub metadata: u64,
+    /// Documents that only one side has, and that are past their expiry. They are no difference.
+    pub expired: u64,
 }
 
 impl Tally {
@@ -82,6 +84,7 @@ impl Tally {
             Kind::Extra(_) => &mut self.extra,
             Kind::Changed { .. } => &mut self.changed,
             Kind::Metadata { .. } => &mut self.metadata,
+            Kind::Expired(_) => &mut self.expired,
         } += 1;
     }
 
@@ -136,13 +139,15 @@ pub enum Kind {
         #[serde(flatten)]
         values: Sides<Option<Value>>,
     },
+    /// Only one side has a document, and it is past its expiry. This is counted, and never listed.
+    Expired(Key),
 }
 
 impl Kind {
     /// The key of the document that differs, if it is one.
     pub fn key(&self) -> Option<&Value> {
         match self {
-            Self::Missing(key) | Self::Extra(key) | Self::Changed { key, .. } => Some(&key.0),
+            Self::Missing(key) | Self::Extra(key) | Self::Expired(key) | Self::Changed { key, .. } => Some(&key.0),
             Self::Metadata { .. } => None,
         }
     }

@@ -8,6 +8,7 @@ use bson::spec::{BinarySubtype, ElementType};
 use bsonhash::{Algorithm, Digest, FieldOrder, Options, elements, hash_trusted};
 
 use crate::model::Value;
+use crate::model::expiry::Expiry;
 use crate::model::raw::{self, ARRAY};
 
 /// What does not count when documents are compared. By default every byte does.
@@ -15,6 +16,8 @@ use crate::model::raw::{self, ARRAY};
 pub struct Rules {
     pub(crate) field_order: FieldOrder,
     ignored: Ignored,
+    /// When a document may be gone from either side.
+    pub(crate) expiry: Expiry,
 }
 
 /// Paths as a tree of names. A name with nothing under it is ignored whole.

@@ -67,7 +67,8 @@ impl<B: AsRef<[u8]>> Value<B> {
         double.map(f64::from_le_bytes).or(self.integer().map(|it| it as f64))
     }
 
-    fn integer(&self) -> Option<i64> {
+    /// The value of an int or a long.
+    pub(crate) fn integer(&self) -> Option<i64> {
         let bytes = self.bytes.as_ref();
         match ElementType::from(self.kind)? {
             ElementType::Int32 => Some(i32::from_le_bytes(bytes.try_into().ok()?).into()),

@@ -188,14 +188,17 @@ mod tests {
 
     /// Sorts a shuffle of `0..count`, with each number's key made by `key`.
     fn check(count: u64, key: impl Fn(u64) -> Value) {
+        let entry = |number: u64| Entry {
+            expires: (number % 3 == 0).then_some(-(number as i64)),
+            ..Entry::new(key(number), number, !number)
+        };
         let mut sorter = Sorter::default();
         for number in (0..count).map(|index| index * 7919 % count) {
-            let entry = Entry { key: key(number), hash: number, locator: !number };
-            sorter.push(entry.borrowed()).unwrap();
+            sorter.push(entry(number).borrowed()).unwrap();
         }
         let mut sorted = sorter.finish().unwrap();
         for number in 0..count {
-            let expected = Entry { key: key(number), hash: number, locator: !number };
+            let expected = entry(number);
             assert_eq!(sorted.peek(), Some(expected.borrowed()));
             sorted.advance().unwrap();
         }

@@ -13,32 +13,41 @@ use crate::model::Value;
 
 /// A hash, a locator, the key's length and its type.
 const HEADER: usize = 8 + 8 + 4 + 1;
+/// This bit of the length says that a date of expiry comes between the header and the key.
+const EXPIRES: u32 = 1 << 31;
+const DATE: usize = 8;
 const READ_BUFFER: usize = 32 << 10;
 const WRITE_BUFFER: usize = 64 << 10;
 
 pub fn encode(entry: Entry<&[u8]>, out: &mut Vec<u8>) {
     out.extend(entry.hash.to_le_bytes());
     out.extend(entry.locator.to_le_bytes());
-    out.extend((entry.key.bytes.len() as u32).to_le_bytes());
+    out.extend((entry.key.bytes.len() as u32 | entry.expires.map_or(0, |_| EXPIRES)).to_le_bytes());
     out.push(entry.key.kind);
+    if let Some(date) = entry.expires {
+        out.extend(date.to_le_bytes());
+    }
     out.extend(entry.key.bytes);
 }
 
-/// An entry that has its key's length where the key's bytes would be.
-fn decode_header(header: &[u8]) -> Entry<usize> {
-    let word = |at: usize| u64::from_le_bytes(std::array::from_fn(|index| header[at + index]));
+fn word(bytes: &[u8], at: usize) -> [u8; 8] {
+    std::array::from_fn(|index| bytes[at + index])
+}
+
+/// An entry that has its key's length where the key's bytes would be, and whether a date follows.
+fn decode_header(header: &[u8]) -> (Entry<usize>, bool) {
     let length = u32::from_le_bytes([header[16], header[17], header[18], header[19]]);
-    Entry {
-        key: Value { kind: header[20], bytes: length as usize },
-        hash: word(0),
-        locator: word(8),
-    }
+    let key = Value { kind: header[20], bytes: (length & !EXPIRES) as usize };
+    let [hash, locator] = [0, 8].map(|at| u64::from_le_bytes(word(header, at)));
+    (Entry::new(key, hash, locator), length & EXPIRES != 0)
 }
 
 /// The entry that [`encode`] put at the start of `bytes`.
 pub fn decode(bytes: &[u8]) -> Entry<&[u8]> {
-    let Entry { key, hash, locator } = decode_header(bytes);
-    Entry { key: Value { kind: key.kind, bytes: &bytes[HEADER..][..key.bytes] }, hash, locator }
+    let (mut entry, has_date) = decode_header(bytes);
+    entry.expires = has_date.then(|| i64::from_le_bytes(word(bytes, HEADER)));
+    let key = &bytes[HEADER + usize::from(has_date) * DATE..][..entry.key.bytes];
+    entry.with_key(Value { kind: entry.key.kind, bytes: key })
 }
 
 /// Reads encoded entries one at a time, without allocating for each.
@@ -50,7 +59,7 @@ pub struct EntryReader {
 
 impl EntryReader {
     pub fn new(input: impl BufRead + Send + 'static) -> Self {
-        let entry = Entry { key: Value::NULL, hash: 0, locator: 0 }.owned();
+        let entry = Entry::new(Value::NULL, 0, 0).owned();
         Self { input: Box::new(input), entry }
     }
 
@@ -61,7 +70,13 @@ impl EntryReader {
         }
         let mut header = [0; HEADER];
         self.input.read_exact(&mut header)?;
-        let Entry { key, hash, locator } = decode_header(&header);
+        let (Entry { key, hash, locator, .. }, has_date) = decode_header(&header);
+        self.entry.expires = None;
+        if has_date {
+            let mut date = [0; DATE];
+            self.input.read_exact(&mut date)?;
+            self.entry.expires = Some(i64::from_le_bytes(date));
+        }
         (self.entry.key.kind, self.entry.hash, self.entry.locator) = (key.kind, hash, locator);
         self.entry.key.bytes.resize(key.bytes, 0);
         self.input.read_exact(&mut self.entry.key.bytes)?;

@@ -61,6 +61,7 @@ fn row(collection: &CollectionReport) -> [String; 5] {
         (differences.extra, "extra"),
         (differences.changed, "changed"),
         (differences.metadata, "metadata"),
+        (differences.expired, "expired on one side"),
     ]);
     let names = text::names(namespace, target_namespace.as_ref());
     [names, text::state(collection.state), source, target, found]

@@ -43,7 +43,8 @@ pub trait Storage: Send + Sync {
 }
 
 pub fn entry<'a>(document: &'a [u8], position: u64, rules: &Rules) -> Result<Entry<&'a [u8]>> {
-    Ok(Entry { key: raw::id(document)?, hash: rules.hash(document)?, locator: position })
+    let (hash, expires) = (rules.hash(document)?, rules.expiry.of(document)?);
+    Ok(Entry { key: raw::id(document)?, hash, locator: position, expires })
 }
 
 /// Limits the scans that fetch documents, so that many differences cannot make a run quadratic.

@@ -23,10 +23,12 @@ pub struct Piece<'a> {
     pub points: Option<&'a [Value]>,
     /// All of the part's points, if keys that only compare equal to them are wanted too.
     pub near: Option<&'a [Value]>,
+    /// Whether finding nothing is harmless, even if that is because the collection is absent.
+    pub may_be_absent: bool,
 }
 
 impl Piece<'_> {
-    pub const WHOLE: Self = Self { condition: None, points: None, near: None };
+    pub const WHOLE: Self = Self { condition: None, points: None, near: None, may_be_absent: false };
 }
 
 pub type Pieces<'a> = Box<dyn Iterator<Item = Piece<'a>> + 'a>;
@@ -44,7 +46,7 @@ impl Collection<'_> {
                 Box::new(self.layout.points(points, is_routed).map(|(it, points)| Piece {
                     condition: Some(it),
                     points: Some(points),
-                    near: None,
+                    ..Piece::WHOLE
                 }))
             }
         })

@@ -13,6 +13,7 @@ mod indexes;
 mod metadata;
 mod open;
 mod operator;
+mod presence;
 mod ranges;
 mod request;
 mod sampling;

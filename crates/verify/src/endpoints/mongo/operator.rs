@@ -28,6 +28,10 @@ impl Operator {
         {
             return Err(format!("a server cannot remove {path} and leave the rest as it is"));
         }
+        let dating = rules.expiry.field_names().map_err(|error| error.to_string())?;
+        if let Some(name) = ignored_fields.iter().find(|name| dating.contains(name)) {
+            return Err(format!("{name} is ignored, but says when a document expires"));
+        }
         let mut hashing = Rules::default();
         hashing.field_order = rules.field_order;
         Ok(Self { hashing, ignored_fields })

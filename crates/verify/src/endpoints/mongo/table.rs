@@ -1,5 +1,6 @@
 //! Reads one collection of a deployment.
 
+use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::sync::OnceLock;
 
@@ -9,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::Deployment;
 use super::commands::{Piece, Pieces};
-use super::connection::number;
+use super::connection::{Query, number};
 use super::failure::{self, Refused};
 use super::operator::{self, Operator, WrongAnswer};
 use super::ranges::Layout;
@@ -87,6 +88,25 @@ impl Collection<'_> {
         })
     }
 
+    /// Visits the results of a piece's query.
+    fn query<'q>(
+        &self,
+        piece: &Piece,
+        query: impl Fn() -> Result<Query<'q>>,
+        mut visit: impl FnMut(&[u8]) -> Result<ControlFlow<()>>,
+    ) -> Result<()> {
+        let mut count_results = || {
+            let mut results = 0;
+            self.deployment.connection.query(query()?, |result| {
+                results += 1;
+                visit(result)
+            })?;
+            Ok(results)
+        };
+        let may_be_empty = piece.may_be_absent || self.facts.documents == 0;
+        if may_be_empty { count_results() } else { self.unless_absent(count_results) }.map(drop)
+    }
+
     /// Visits a part's documents as they are stored, with their keys and locators.
     fn scan(
         &self,
@@ -95,7 +115,8 @@ impl Collection<'_> {
     ) -> Result<()> {
         let (mut position, mut flow) = (0, ControlFlow::Continue(()));
         for piece in pieces {
-            self.deployment.connection.query(self.find(&piece)?, |document| {
+            let find = || self.find(&piece);
+            self.query(&piece, find, |document| {
                 position += 1;
                 if let Some(entry) = self.entry(document, self.layout.field(), &piece, position)? {
                     flow = visit(entry, document)?;
@@ -131,7 +152,7 @@ impl Collection<'_> {
             }
             _ => (point, position),
         };
-        Ok(Some(Entry { key, hash: 0, locator }))
+        Ok(Some(Entry::new(key, 0, locator)))
     }
 
     fn digest_in_server(&self, operator: &Operator, part: &Part) -> Result<Digest> {
@@ -165,16 +186,26 @@ impl Collection<'_> {
             point_field = "t";
             fields.insert(point_field, format!("${time}"));
         }
+        // The fields that say when a document expires come under names that cannot clash.
+        let expiry = &self.reading.rules.expiry;
+        let mut aliases = BTreeMap::new();
+        for name in expiry.field_names()? {
+            let alias = format!("e{}", aliases.len());
+            fields.insert(&alias, format!("${name}"));
+            aliases.insert(name, alias);
+        }
         let mut position = 0;
         for piece in pieces {
-            let stages = operator.strip().into_iter().chain([doc! { "$project": &fields }]);
-            self.deployment.connection.query(
-                self.pipeline(Some(&piece), stages, false)?,
+            let stages = || operator.strip().into_iter().chain([doc! { "$project": &fields }]);
+            self.query(
+                &piece,
+                || self.pipeline(Some(&piece), stages(), false),
                 |result| {
                     position += 1;
                     if let Some(entry) = self.entry(result, point_field, &piece, position)? {
                         sink(Entry {
                             hash: operator::read_hash(raw::field(result, "h")?)?,
+                            expires: expiry.of_fields(&|name| raw::field(result, &aliases[name]))?,
                             ..entry
                         })?;
                     }
@@ -189,7 +220,9 @@ impl Collection<'_> {
         self.hashing(|operator| match operator {
             Some(operator) => self.entries_from_server(operator, pieces, sink),
             None => self.scan(pieces, |entry, document| {
-                sink(Entry { hash: self.reading.rules.hash(document)?, ..entry })?;
+                let rules = &self.reading.rules;
+                let (hash, expires) = (rules.hash(document)?, rules.expiry.of(document)?);
+                sink(Entry { hash, expires, ..entry })?;
                 CONTINUE
             }),
         })
@@ -202,7 +235,7 @@ impl Table for Collection<'_> {
     }
 
     fn count(&self) -> Result<u64> {
-        self.count_documents(self.can_count_by_index())
+        self.unless_absent(|| self.count_documents(self.can_count_by_index()))
     }
 
     fn digest(&self, part: &Part, read: &dyn Fn(u64)) -> Result<Digest> {
@@ -211,7 +244,9 @@ impl Table for Collection<'_> {
                 self.digest_in_server(operator, part).inspect(|it| read(it.count))
             }
             _ => Digest::of(read, |add| {
-                self.scan(self.pieces(part)?, |_, document| {
+                // A digest that is wrong only leads on to the entries.
+                let pieces = self.pieces(part)?.map(|piece| Piece { may_be_absent: true, ..piece });
+                self.scan(Box::new(pieces), |_, document| {
                     add(self.reading.rules.term(document)?);
                     CONTINUE
                 })
@@ -253,6 +288,12 @@ impl Served for Collection<'_> {
         self.definition_with(|| self.deployment.read_shard_key(&self.listing.namespace))
     }
 
+    fn date(&self) -> Result<i64> {
+        let reply = self.deployment.connection.admin_command(doc! { "isMaster": 1 })?;
+        let date = reply.get_datetime("localTime").context("the server did not give its time")?;
+        Ok(date.timestamp_millis())
+    }
+
     fn count_without_index(&self) -> Result<u64> {
         self.count_documents(false)
     }
@@ -271,7 +312,9 @@ impl Served for Collection<'_> {
 
     fn entries_near(&self, part: &Part, sink: &mut EntrySink) -> Result<()> {
         let near = if let Part::Points(points) = part { Some(&points[..]) } else { None };
-        self.entries_of(Box::new(self.pieces(part)?.map(|piece| Piece { near, ..piece })), sink)
+        // Keys are rechecked only where a stream would show a rename.
+        let pieces = self.pieces(part)?.map(|piece| Piece { near, may_be_absent: true, ..piece });
+        self.entries_of(Box::new(pieces), sink)
     }
 
     fn each_document(&self, part: &Part, sink: &mut ScanSink) -> Result<()> {

@@ -165,7 +165,7 @@ impl<'a> Files<'a> {
             let (_room, mut batch) = (self.export.room_for(file)?, Vec::new());
             file.read(&self.export.bucket, &self.form.mode, groups.clone(), None, &mut |row| {
                 let (hash, locator) = (measure(&self.rules, row.shaped)?, self.locator(file, &row));
-                spool::encode(Entry { key: row.key.borrowed(), hash, locator }, &mut batch);
+                spool::encode(Entry::new(row.key.borrowed(), hash, locator), &mut batch);
                 if batch.len() < BATCH_BYTES {
                     return Ok(ControlFlow::Continue(()));
                 }
@@ -237,7 +237,7 @@ impl<'a> Files<'a> {
                     .entry(self.name.clone())
                     .or_insert_with(|| key.clone());
             }
-            sink(Entry { key: key.borrowed(), hash, locator: last.pack() })?;
+            sink(Entry::new(key.borrowed(), hash, last.pack()))?;
         }
         Ok(())
     }

@@ -41,7 +41,9 @@ pub struct Streams<'a> {
 /// When one side of a collection last changed.
 #[derive(Clone, Copy, Default)]
 pub struct Latest {
+    /// Any write but the deletion of a document.
     pub write: Time,
+    pub deletion: Time,
     pub chunk_move: Time,
 }
 

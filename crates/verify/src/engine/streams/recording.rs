@@ -65,7 +65,7 @@ impl Scheduler<'_, '_> {
             let changed = by_name.entry(name.clone()).or_default();
             for Change { effect, time, .. } in changes {
                 match effect {
-                    Effect::Document(key) if Guard::QueueChangedKeys.is_on() => {
+                    Effect::Document(key) | Effect::Deleted(key) if Guard::QueueChangedKeys.is_on() => {
                         changed.keys.push(key.clone())
                     }
                     Effect::Moved(Some(key)) if Guard::QueueMovedKeys.is_on() => {
@@ -76,7 +76,7 @@ impl Scheduler<'_, '_> {
                         changed.replaced = true;
                         self.catalogs.touched.insert(name.clone());
                     }
-                    Effect::Document(_) | Effect::Moved(_) => {}
+                    Effect::Document(_) | Effect::Deleted(_) | Effect::Moved(_) => {}
                     Effect::Redefined | Effect::Replaced => {
                         _ = self.catalogs.touched.insert(name.clone())
                     }
@@ -84,6 +84,7 @@ impl Scheduler<'_, '_> {
                 changed.replaced |= *effect == Effect::Replaced && Guard::RescanReplaced.is_on();
                 match effect {
                     Effect::Moved(_) => latest.chunk_move = latest.chunk_move.max(*time),
+                    Effect::Deleted(_) => latest.deletion = latest.deletion.max(*time),
                     Effect::Redefined if !redefinitions_count => {}
                     _ => latest.write = latest.write.max(*time),
                 }

@@ -77,6 +77,7 @@ fn read_operation(operation: &[u8], time: Time, writes: &mut Vec<Write>) -> Resu
             let selector = document(if kind == Some("u") { "o2" } else { "o" })?;
             let key = selector.map(|it| raw::field(it.bytes, "_id")).transpose()?.flatten();
             let effect = match key.filter(is_literal) {
+                Some(key) if kind == Some("d") => Effect::Deleted(key.owned()),
                 Some(key) => Effect::Document(key.owned()),
                 None => Effect::Replaced,
             };

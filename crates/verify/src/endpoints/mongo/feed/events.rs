@@ -61,9 +61,10 @@ pub fn read(event: &[u8], changes: &mut Vec<Change>) -> Result<()> {
     let time = time_field(event, "clusterTime")?;
     let operation = text(event, "operationType")?;
     let effect = match operation.context("an event has no type")?.as_str() {
-        "insert" | "update" | "replace" | "delete" => {
+        kind @ ("insert" | "update" | "replace" | "delete") => {
+            let effect = if kind == "delete" { Effect::Deleted } else { Effect::Document };
             let key = raw::field(event, "documentKey")?.map(|it| raw::field(it.bytes, "_id"));
-            key.transpose()?.flatten().map_or(Effect::Replaced, |it| Effect::Document(it.owned()))
+            key.transpose()?.flatten().map_or(Effect::Replaced, |it| effect(it.owned()))
         }
         "create"
         | "createIndexes"
