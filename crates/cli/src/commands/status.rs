@@ -64,7 +64,9 @@ fn write(status: &journal::Status, out: &mut impl Write) -> io::Result<()> {
         let label = if it.pending { "pending" } else { "lasting" };
         format!("{label} for {}: {}", span(it.age_seconds), difference(&it.difference))
     });
-    paragraph(out, differences)?;
+    let held =
+        status.held_by_copier.iter().map(|it| format!("held by the copier: {}", difference(it)));
+    paragraph(out, differences.chain(held))?;
 
     let mut problems = status.activity.problems.clone();
     let of_collection = |it: &CollectionStatus| {
@@ -108,14 +110,17 @@ fn side(side: &SideActivity) -> String {
 
 fn row(collection: &CollectionStatus) -> [String; 6] {
     let found = text::tally(&[
+        (collection.expired, "expired on one side"),
+        (collection.held_by_copier, "held by the copier"),
         (collection.lasting_differences, "lasting"),
         (collection.pending_differences, "pending"),
     ]);
     let age = collection.oldest_difference_seconds.map(|it| format!(", oldest {}", span(it)));
+    let about = if collection.documents_are_estimated { "~" } else { "" };
     [
         text::names(&collection.namespace, collection.target_namespace.as_ref()),
         text::state(collection.state),
-        HumanCount(collection.documents).to_string(),
+        format!("{about}{}", HumanCount(collection.documents)),
         format!("{}%", collection.scanned_percent),
         match collection.rescan_at_cutover {
             true => "all, at cutover".into(),

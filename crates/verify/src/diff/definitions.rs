@@ -78,3 +78,7 @@ fn compare_properties(
     }
     differences
 }
+
+pub fn is_held_by_copier(_: &Kind) -> bool {
+    false
+}

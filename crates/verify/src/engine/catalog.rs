@@ -1,6 +1,6 @@
 //! Lists both sides' collections and matches them by name.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use super::Context;
 use crate::endpoint::{Content, Listing};
 use crate::model::report::Kind;
-use crate::model::{Code, Namespace, Remark, Remarks, Side, Sides, Value};
+use crate::model::{Code, Namespace, Remark, Remarks, Side, Sides, Value, tool_data};
 
 const NOTHING_SHARED: &str = "no selected collection has the same name on both sides; if the copy \
     was given other names, match them with --rename, as in 'shop.*=store.*'";
@@ -19,6 +19,8 @@ pub struct Catalog {
     collections: BTreeMap<Namespace, Arc<Listing>>,
     /// The databases that could not be listed, and why.
     unreadable: BTreeMap<String, String>,
+    /// Patterns for the tools' own data that the side has, and that is left out.
+    pub tool_data: BTreeSet<String>,
 }
 
 /// A collection under its two names.
@@ -41,6 +43,11 @@ impl Catalog {
         for (database, list) in databases.into_iter().zip(lists) {
             match list {
                 Ok(list) => {
+                    let tools =
+                        list.iter().filter_map(|it| scope.left_out_as_a_tool_s(&it.namespace));
+                    catalog
+                        .tool_data
+                        .extend(tools.map(|tool| format!("{database}.{}", tool.collection)));
                     let list = list.into_iter().filter(is_selected);
                     catalog.collections.extend(list.map(|it| (it.namespace.clone(), it.into())));
                 }
@@ -127,6 +134,10 @@ fn check_selection(context: &Context, matches: &[Match], remarks: &mut Remarks) 
         }
     }
     let is_shared = |it: &Match| it.listings.source.is_some() && it.listings.target.is_some();
+    for unshared in matches.iter().filter(|it| !is_shared(it)) {
+        let hint = tool_data::hint(&unshared.names.source.database);
+        remarks.extend(hint.map(|hint| Code::ToolData.says(hint)));
+    }
     if matches.is_empty() && remarks.problem().is_none() {
         remarks.add(Code::NothingSelected, "neither side has a collection to compare");
     } else if !matches.is_empty() && !matches.iter().any(is_shared) {

@@ -13,6 +13,7 @@ use crate::model::{Code, Remarks, Side, Sides};
 
 /// Up to this many documents are counted in no time.
 const CHEAP_TO_COUNT: u64 = 100_000;
+pub const EARLIER_COUNT: &str = "the count is the scan's, without later changes";
 
 /// A collection whose counts are to be checked.
 pub struct Check<'a> {
@@ -52,10 +53,7 @@ impl Check<'_> {
         let is_cheap = |side: Side| facts[side].documents <= CHEAP_TO_COUNT || scanned[side] == 0;
         for side in Side::BOTH.into_iter().filter(|side| !facts[*side].counted && !is_cheap(*side))
         {
-            remarks.add(
-                Code::EarlierCount,
-                format!("{side}: the count is the scan's, without later changes"),
-            );
+            remarks.add(Code::EarlierCount, format!("{side}: {EARLIER_COUNT}"));
         }
         self.pair.both(|reader| match (reader.facts().counted, is_cheap(reader.side)) {
             (true, _) => Ok(reader.facts().documents),

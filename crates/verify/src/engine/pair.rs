@@ -8,9 +8,9 @@ use super::Context;
 use super::expiry::ServerClocks;
 use super::reader::Reader;
 use crate::diff::ttl;
-use crate::model::expiry::Expiry;
 use crate::endpoint::form::Form;
 use crate::endpoint::{Content, Entry, Facts, Listing, Reading, normalized};
+use crate::model::expiry::Expiry;
 use crate::model::report::Key;
 use crate::model::{Rules, Side, Sides, Value};
 

@@ -157,7 +157,9 @@ impl Scheduler<'_, '_> {
             for collection in self.journal.collections()? {
                 // Every difference that a cutover reports was seen after the writes had stopped.
                 let is_stale = collection.changed || self.is_cutting_over();
-                if collection.method.rechecks() && (is_stale || self.expiry_has_moved(collection.id)?) {
+                if collection.method.rechecks()
+                    && (is_stale || self.expiry_has_moved(collection.id)?)
+                {
                     self.journal.queue_differences(collection.id, self.wall_clock())?;
                 }
             }
@@ -182,7 +184,8 @@ impl Scheduler<'_, '_> {
         let Some(known) = self.collections.get(&id).filter(|known| !known.is_fresh) else {
             return Ok(false);
         };
-        Ok(Guard::JudgeExpiryAgain.is_on() && (known.can_expire() || self.journal.has_expired(id)?))
+        Ok(Guard::JudgeExpiryAgain.is_on()
+            && (known.can_expire() || self.journal.has_expired(id)?))
     }
 
     pub(super) fn finish_the_scan(&mut self) -> Result<()> {

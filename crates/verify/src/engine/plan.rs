@@ -91,7 +91,11 @@ pub fn step(pair: &Pair, unit: &Unit, hints: Hints) -> Result<Step> {
         && !pair.reading.buckets;
     // Without rechecks, a second reading must tell expiry from writes, and a digest cannot.
     let needs_timeline = pair.can_expire() && !hints.has_rechecks;
-    Ok(if is_streamed(pair) || is_too_fast || needs_timeline { Step::Entries } else { Step::Digest })
+    Ok(if is_streamed(pair) || is_too_fast || needs_timeline {
+        Step::Entries
+    } else {
+        Step::Digest
+    })
 }
 
 /// The ranges of a unit whose digests differ, if it is worth finding out which of them do.

@@ -143,7 +143,12 @@ impl<'a> Scheduler<'_, 'a> {
     }
 
     /// The sides on which a collection has had such a change since the stop time.
-    pub(super) fn late(&self, name: &Namespace, stopped: Clocks, change: fn(Latest) -> Time) -> Vec<Side> {
+    pub(super) fn late(
+        &self,
+        name: &Namespace,
+        stopped: Clocks,
+        change: fn(Latest) -> Time,
+    ) -> Vec<Side> {
         let latest = self.streams.latest.get(name).copied().unwrap_or_default();
         let is_late = |side: &Side| stopped[*side].is_some_and(|time| change(latest[*side]) > time);
         Side::BOTH.into_iter().filter(is_late).collect()
@@ -357,8 +362,7 @@ impl Question<'_> {
         match reader.ask(|table| table.version()) {
             Err(error) => Versions::Unreadable(error),
             Ok(now) if scanned.holds_at(&now) => Versions::Same,
-            Ok(now) if counts_writes && reader.facts().version.is_overwritten_at(&now) =>
-            {
+            Ok(now) if counts_writes && reader.facts().version.is_overwritten_at(&now) => {
                 Versions::Written
             }
             Ok(_) => Versions::Nothing,

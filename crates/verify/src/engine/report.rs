@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 
 use super::Mode;
-use super::counts::Check;
+use super::counts::{Check, EARLIER_COUNT};
 use super::proof::Proofs;
 use super::scheduler::Scheduler;
 use crate::journal::{Collection, Id, Method, Scanned};
@@ -17,6 +17,7 @@ const UNSTEADY: &str = "documents differed on one reading and not on the next; s
     verify again, or use --follow";
 const LATE_DELETES: &str = "documents were deleted after writes were meant to have stopped; if that \
     was not only expiry, stop the writes and verify again";
+const FILTERED_OUT: &str = "the filter selected none of its documents, so none was compared";
 
 impl Scheduler<'_, '_> {
     /// The report of a run that has tried to prove its sides still.
@@ -25,13 +26,13 @@ impl Scheduler<'_, '_> {
         let stored = self.journal.collections()?;
         for collection in &stored {
             let scanned = self.journal.scanned(collection.id)?;
-            let found = self.findings(collection, &scanned, &mut proofs)?;
+            let mut found = self.findings(collection, &scanned, &mut proofs)?;
             let is_still = |side| matches!(found.stillness[side], Some(Stillness::Still(_)));
             let is_steady = Side::BOTH.into_iter().all(is_still)
                 && found.remarks.iter().all(|remark| remark.code.level() == Level::Note);
             let pair = self.collections.get(&collection.id).and_then(|known| known.pair.clone());
+            let has_changed = collection.changed && collection.method.rechecks();
             if let Some(pair) = pair.filter(|_| is_steady) {
-                let has_changed = collection.changed && collection.method.rechecks();
                 let was_followed = matches!(self.mode, Mode::UntilCutover(..));
                 let check = Check {
                     pair,
@@ -41,6 +42,8 @@ impl Scheduler<'_, '_> {
                     was_followed,
                 };
                 checks.push((collection.id, check));
+            } else if has_changed && found.documents.is_some() {
+                found.remarks.add(Code::EarlierCount, EARLIER_COUNT);
             }
             findings.insert(collection.id, found);
         }
@@ -152,6 +155,15 @@ impl Scheduler<'_, '_> {
             && counts().all(|it| it == Sides::default())
         {
             remarks.add(Code::NothingSelected, "the filter selected no document on either side");
+        } else if comparison.filter.is_some() {
+            for (id, found) in &mut findings {
+                let pair = id.and_then(|id| self.collections.get(&id)?.pair.as_ref());
+                if found.documents == Some(Sides::default())
+                    && pair.is_some_and(|it| it.documents() > 0)
+                {
+                    found.remarks.add(Code::FilteredOut, FILTERED_OUT);
+                }
+            }
         }
 
         let mut endpoints = context.endpoints.map(|_, endpoint| EndpointReport {
@@ -178,6 +190,11 @@ impl Scheduler<'_, '_> {
 
         let disclosures = Side::BOTH.map(|side| context.endpoints[side].disclosure());
         let mut scope = vec![comparison.summary(context.scope)];
+        let listed = &self.catalogs.listed;
+        let tool_data = Vec::from_iter(&listed.source.tool_data | &listed.target.tool_data);
+        if !tool_data.is_empty() {
+            scope.push(format!("without the tools' own {}", tool_data.join(", ")));
+        }
         scope.extend(BTreeSet::from_iter(disclosures.iter().filter_map(|it| it.scope.clone())));
         if context.settings.assume_no_writes {
             scope.push("assuming no writes, as --assume-no-writes says".into());

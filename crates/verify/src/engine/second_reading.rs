@@ -87,7 +87,12 @@ impl Scheduler<'_, '_> {
         for &(collection, side) in sides {
             let Some(pair) = self.collections[&collection].pair.clone() else { continue };
             let piece = |(part, checksums): (Part, Option<Sides<Checksum>>)| {
-                Some(Piece { collection, pair: pair.clone(), part, first: checksums?[side].clone() })
+                Some(Piece {
+                    collection,
+                    pair: pair.clone(),
+                    part,
+                    first: checksums?[side].clone(),
+                })
             };
             // A unit without checksums is unfinished.
             let pieces: Option<Vec<_>> =

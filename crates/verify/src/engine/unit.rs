@@ -2,9 +2,9 @@
 
 use anyhow::{Result, bail, ensure};
 
+use super::expiry::{self, ServerClocks};
 use super::explain::Explainer;
 use super::pair::Pair;
-use super::expiry::{self, ServerClocks};
 use super::plan::{self, Hints, Step};
 use super::reader::Progress;
 use crate::diff::merge::{Mismatch, merge};

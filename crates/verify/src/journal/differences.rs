@@ -9,14 +9,14 @@ use serde::{Deserialize, Serialize};
 use super::collections::RECHECKS;
 use super::database::{all, one, run, unpack};
 use super::queue::{ROW_KEYS, enqueue};
-use super::{Id, Journal, Queued, Unit};
+use super::{Id, Journal, Queued, Unit, keys};
 use crate::guard::Guard;
 use crate::model::report::{Change, FieldChange, Key, Kind};
 use crate::model::{Sides, Value};
 
 /// What found a difference, if no unit of the scan did.
 const RECHECK: Id = 0;
-const DEFINITIONS: Id = -1;
+pub const DEFINITIONS: Id = -1;
 
 /// A [`Kind`] without its key. Values are in hexadecimal, since JSON cannot hold them all.
 #[derive(Serialize, Deserialize)]
@@ -29,7 +29,7 @@ enum Detail {
     Expired,
 }
 
-pub const IS_METADATA: &str = r#"detail LIKE '{"metadata"%'"#;
+const IS_METADATA: &str = r#"detail LIKE '{"metadata"%'"#;
 /// Such a row is no difference. It is kept so that it is counted, and can be judged again.
 pub const IS_EXPIRED: &str = r#"detail = '"expired"'"#;
 
@@ -52,16 +52,18 @@ fn encode(kind: &Kind) -> (Value, Detail) {
     }
 }
 
-/// Reads a row that starts with a key and a detail.
+/// The columns that [`decode`] reads.
+pub const COLUMNS: &str = "key, long_key, detail";
+
 pub fn decode(row: &Row) -> Result<Kind> {
-    let key: Value = row.get(0)?;
+    let key = keys::read(row)?;
     let type_name = |name: Option<String>| {
         let name = name?;
         (0..=u8::MAX).filter_map(bsonhash::type_name).find(|known| *known == name)
     };
     let value =
         |hex: Option<String>| hex.map(|it| anyhow::Ok(unpack(&hex::decode(it)?)?)).transpose();
-    Ok(match serde_json::from_str(row.get_ref(1)?.as_str()?)? {
+    Ok(match serde_json::from_str(row.get_ref("detail")?.as_str()?)? {
         Detail::Missing => Kind::Missing(Key(key)),
         Detail::Extra => Kind::Extra(Key(key)),
         Detail::Expired => Kind::Expired(Key(key)),
@@ -86,8 +88,9 @@ type Ages = BTreeMap<Value, u64>;
 fn insert(sql: &Connection, finder: (Id, Id), found: &[Kind], ages: &Ages, now: u64) -> Result<()> {
     for (key, detail) in found.iter().map(encode) {
         let since = ages.get(&key).copied().unwrap_or(now);
-        let values = (finder.0, finder.1, key, since, serde_json::to_string(&detail)?);
-        run(sql, "INSERT INTO differences VALUES (?, ?, ?, ?, ?)", values)?;
+        let (indexed, long) = keys::columns(&key);
+        let values = (finder.0, finder.1, indexed, since, serde_json::to_string(&detail)?, long);
+        run(sql, "INSERT INTO differences VALUES (?, ?, ?, ?, ?, ?)", values)?;
     }
     Ok(())
 }
@@ -109,10 +112,10 @@ impl Journal {
         found: &[Kind],
         now: u64,
     ) -> Result<()> {
-        let statement =
-            "DELETE FROM differences WHERE finder = ? AND collection = ? RETURNING key, since";
+        let statement = "DELETE FROM differences WHERE finder = ? AND collection = ? RETURNING key, long_key, since";
         self.database.change(|sql| {
-            let ages = all(sql, statement, [DEFINITIONS, collection], |row| Ok(row.try_into()?))?;
+            let age = |row: &Row| Ok((keys::read(row)?, row.get("since")?));
+            let ages = all(sql, statement, [DEFINITIONS, collection], age)?;
             insert(sql, (collection, DEFINITIONS), found, &ages.into_iter().collect(), now)
         })
     }
@@ -166,9 +169,10 @@ impl Journal {
             }
             let (mut oldest, mut known) = (sql.prepare_cached(&ages)?, Ages::new());
             for key in if one(sql, any, [collection])? { keys } else { &[] } {
-                if let Some(since) = oldest.query_row((collection, key), |row| row.get(0))? {
+                let (indexed, _) = keys::columns(key);
+                if let Some(since) = oldest.query_row((collection, &indexed), |row| row.get(0))? {
                     known.insert(key.clone(), since);
-                    run(sql, &clear, (collection, key))?;
+                    run(sql, &clear, (collection, &indexed))?;
                 }
             }
             insert(sql, (collection, RECHECK), found, &known, now)
@@ -177,25 +181,35 @@ impl Journal {
 
     /// Whether any of a collection's documents is on one side only, and was taken for expired.
     pub(crate) fn has_expired(&self, collection: Id) -> Result<bool> {
-        let query =
-            format!("SELECT EXISTS (SELECT 1 FROM differences WHERE collection = ? AND {IS_EXPIRED})");
+        self.has_row(collection, IS_EXPIRED)
+    }
+
+    /// Whether any of a collection's documents is missing or extra.
+    pub(crate) fn has_one_sided(&self, collection: Id) -> Result<bool> {
+        self.has_row(collection, r#"detail IN ('"missing"', '"extra"')"#)
+    }
+
+    fn has_row(&self, collection: Id, condition: &str) -> Result<bool> {
+        let query = format!(
+            "SELECT EXISTS (SELECT 1 FROM differences WHERE collection = ? AND {condition})"
+        );
         self.database.read(|sql| one(sql, &query, [collection]))
     }
 
     /// Queues the key of every difference in a collection, a row of the queue at a time.
     pub(crate) fn queue_differences(&self, collection: Id, now: u64) -> Result<()> {
         let query = format!(
-            "SELECT DISTINCT key FROM differences
-            WHERE collection = ? AND key > ? AND +finder != {DEFINITIONS} ORDER BY key LIMIT ?"
+            "SELECT key, long_key FROM differences
+            WHERE collection = ? AND key > ? AND +finder != {DEFINITIONS}
+            GROUP BY key ORDER BY key LIMIT ?"
         );
         // No type byte is zero.
         let mut last = Some(Value { kind: 0, bytes: Vec::new() });
         while let Some(after) = last {
             last = self.database.change(|sql| {
-                let mut keys =
-                    all(sql, &query, (collection, after, ROW_KEYS), |it| Ok(it.get(0)?))?;
+                let keys = all(sql, &query, (collection, after, ROW_KEYS), keys::read)?;
                 enqueue(sql, collection, &keys, now)?;
-                Ok(keys.pop())
+                Ok(keys.last().map(|key| keys::columns(key).0))
             })?;
         }
         Ok(())
@@ -207,10 +221,10 @@ impl Journal {
         collection: Id,
         mut visit: impl FnMut(Kind) -> Result<()>,
     ) -> Result<()> {
-        let query = "SELECT key, detail FROM differences WHERE collection = ? ORDER BY key";
+        let query = format!("SELECT {COLUMNS} FROM differences WHERE collection = ? ORDER BY key");
         // The inner result is the visitor's, so that its failure is not taken for the journal's.
         self.database.read(|sql| {
-            let mut query = sql.prepare_cached(query)?;
+            let mut query = sql.prepare_cached(&query)?;
             for kind in query.query_and_then([collection], decode)? {
                 if let Err(error) = visit(kind?) {
                     return Ok(Err(error));

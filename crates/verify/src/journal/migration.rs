@@ -1,8 +1,10 @@
-//! Brings a journal of format 1 up to format 2.
+//! Brings a journal of an earlier format up to date, one format at a time.
 //!
 //! Format 1 described its comparison in a sentence, and kept server statistics where format 2 keeps
 //! versions and checksums. Its units, queue, differences and stream positions carry over. The units
 //! have no checksums, so the engine scans a collection again if it needs a second reading.
+//!
+//! Format 3 keeps long keys out of the index of differences.
 
 use std::collections::VecDeque;
 
@@ -10,7 +12,7 @@ use anyhow::Result;
 use rusqlite::Connection;
 
 use super::database::{FORMAT, all, get, put, run};
-use super::{Id, Method};
+use super::{Id, Method, keys};
 use crate::endpoint::Version;
 use crate::endpoint::feed::Position;
 use crate::model::{Description, Mismatch, Side, Sides};
@@ -32,18 +34,21 @@ const NEW_TABLES: &str = "
     CREATE INDEX units_by_collection ON units (collection, unsteady);
     DELETE FROM run WHERE name LIKE 'compares %';";
 
-fn is_current(sql: &Connection) -> Result<bool> {
-    Ok(sql.pragma_query_value(None, "user_version", |row| row.get::<_, i32>(0))? == FORMAT)
+fn format(sql: &Connection) -> Result<i32> {
+    Ok(sql.pragma_query_value(None, "user_version", |row| row.get(0))?)
 }
 
 /// Lets `status` read a journal of any format without changing it, since an older `verify` may
 /// still be using it.
 pub fn view_as_current(sql: &Connection) -> Result<()> {
-    sql.execute_batch("DROP VIEW IF EXISTS temp.collections")?;
-    if !is_current(sql)? {
-        let view =
-            "CREATE TEMP VIEW collections AS SELECT *, signature AS uuids FROM main.collections";
-        sql.execute_batch(view)?;
+    let added_columns =
+        [(2, "collections", "signature AS uuids"), (3, "differences", "NULL AS long_key")];
+    for (added_in, table, column) in added_columns {
+        sql.execute_batch(&format!("DROP VIEW IF EXISTS temp.{table}"))?;
+        if format(sql)? < added_in {
+            let view = format!("CREATE TEMP VIEW {table} AS SELECT *, {column} FROM main.{table}");
+            sql.execute_batch(&view)?;
+        }
     }
     Ok(())
 }
@@ -77,9 +82,33 @@ fn lists_srv_hosts(stored: &str, wanted: &str) -> bool {
 
 /// Does nothing to a journal that is up to date.
 pub fn migrate(sql: &Connection, wanted: &Description) -> Result<()> {
-    if is_current(sql)? {
-        return Ok(());
+    if format(sql)? < 2 {
+        to_format_2(sql, wanted)?;
     }
+    if format(sql)? < 3 {
+        to_format_3(sql)?;
+    }
+    Ok(sql.pragma_update(None, "user_version", FORMAT)?)
+}
+
+fn to_format_3(sql: &Connection) -> Result<()> {
+    sql.execute_batch("ALTER TABLE differences ADD COLUMN long_key BLOB")?;
+    // A stored key starts with its type byte.
+    let next = "SELECT rowid, key FROM differences WHERE rowid > ? AND length(key) > 1 + ?
+        ORDER BY rowid LIMIT 1";
+    let mut last: Id = 0;
+    while let Some((row, key)) =
+        all(sql, next, (last, keys::INDEXED_BYTES), |row| Ok(row.try_into()?))?.pop()
+    {
+        let (indexed, long) = keys::columns(&key);
+        let update = "UPDATE differences SET key = ?2, long_key = ?3 WHERE rowid = ?1";
+        run(sql, update, (row, indexed, long))?;
+        last = row;
+    }
+    Ok(())
+}
+
+fn to_format_2(sql: &Connection, wanted: &Description) -> Result<()> {
     for side in Side::BOTH {
         start_new_streams(sql, side)?;
         // Hosts under the same SRV domain may be another cluster's, so their scan does not count.
@@ -95,8 +124,7 @@ pub fn migrate(sql: &Connection, wanted: &Description) -> Result<()> {
         let versions = serde_json::to_string(&versions(&stamp, &wanted.endpoints))?;
         run(sql, "UPDATE collections SET stamp = ?2 WHERE id = ?1", (id, versions))?;
     }
-    sql.execute_batch(NEW_TABLES)?;
-    Ok(sql.pragma_update(None, "user_version", FORMAT)?)
+    Ok(sql.execute_batch(NEW_TABLES)?)
 }
 
 /// The new streams start where the earliest of the side's change streams is.
@@ -159,6 +187,25 @@ mod tests {
         let one = versions(file, &endpoints(dump, "a:1 (replica set s)"));
         assert_eq!(one, Sides { source: kept, target: Version::default() });
         assert_eq!(versions("", &endpoints(dump, dump)), Sides::default());
+    }
+
+    #[test]
+    fn long_keys_of_format_2_stay_whole_and_leave_the_index() {
+        let sql = Connection::open_in_memory().unwrap();
+        sql.execute_batch("CREATE TABLE differences (key BLOB)").unwrap();
+        // A string takes five bytes more than its text.
+        let stored =
+            [1, 59, 60, 1000, 1001].map(|length| crate::model::Value::of("k".repeat(length)));
+        for key in &stored {
+            run(&sql, "INSERT INTO differences VALUES (?)", [key]).unwrap();
+        }
+        to_format_3(&sql).unwrap();
+        assert_eq!(all(&sql, "SELECT * FROM differences", [], keys::read).unwrap(), stored);
+        let indexed = all(&sql, "SELECT key FROM differences", [], |row| Ok(row.get(0)?));
+        assert_eq!(stored.each_ref().map(|key| keys::columns(key).0), &indexed.unwrap()[..]);
+
+        run(&sql, "UPDATE differences SET long_key = ? WHERE rowid = 4", [&stored[4]]).unwrap();
+        assert!(all(&sql, "SELECT * FROM differences", [], keys::read).is_err());
     }
 
     #[test]

@@ -9,6 +9,7 @@ mod collections;
 mod database;
 mod differences;
 mod folder;
+mod keys;
 mod migration;
 mod queue;
 mod remote;

@@ -1,4 +1,4 @@
--- Format 2. Times are milliseconds since 1970. A key or a bound is a BSON type byte, then the
+-- Format 3. Times are milliseconds since 1970. A key or a bound is a BSON type byte, then the
 -- value's bytes.
 --
 -- SQLite has no checksums, but its integrity check holds each index against its table. So whatever
@@ -62,11 +62,13 @@ CREATE TABLE differences (
     collection INTEGER NOT NULL REFERENCES collections ON DELETE CASCADE,
     -- The unit that found it; 0 for a recheck, and -1 for the comparison of definitions.
     finder INTEGER NOT NULL,
-    -- A document's key, or the name of a property.
+    -- A document's key, or the name of a property. Of a long one, its start and a hash.
     key BLOB NOT NULL,
     since INTEGER NOT NULL,
     -- JSON: its kind, and the names and types of the fields or the two definitions.
-    detail TEXT NOT NULL
+    detail TEXT NOT NULL,
+    -- The whole key, if it is long.
+    long_key BLOB
 ) STRICT;
 CREATE INDEX differences_by_key ON differences (collection, key);
 CREATE INDEX differences_by_finder ON differences (finder, collection);

@@ -7,7 +7,9 @@ use rusqlite::{Connection, Row};
 use serde::{Deserialize, Serialize};
 
 use super::database::{all, get, one};
-use super::{Concluded, Method, differences};
+use super::differences::{self, COLUMNS, DEFINITIONS, IS_EXPIRED};
+use super::{Concluded, Method};
+use crate::diff::definitions::is_held_by_copier;
 use crate::model::report::Difference;
 use crate::model::{Namespace, Sides};
 use crate::runtime::wall_clock;
@@ -93,6 +95,8 @@ pub struct Status {
     pub collections: Vec<CollectionStatus>,
     /// The differences that have stood longest.
     pub oldest_differences: Vec<AgedDifference>,
+    /// The first of the definitions that look as a copier keeps them until it commits.
+    pub held_by_copier: Vec<Difference>,
     /// When history was lost.
     pub notes: Vec<String>,
 }
@@ -107,8 +111,10 @@ pub struct CollectionStatus {
     pub target_namespace: Option<Namespace>,
     /// Its state.
     pub state: Standing,
-    /// About how many documents it has.
+    /// How many documents its larger side has.
     pub documents: u64,
+    /// Whether that is an estimate, and not what the scan counted in data that has not changed.
+    pub documents_are_estimated: bool,
     /// How much of it the scan has covered. It is 100 only when all is.
     pub scanned_percent: u64,
     /// Changes that wait for their rechecks.
@@ -119,6 +125,10 @@ pub struct CollectionStatus {
     pub lasting_differences: u64,
     /// The age of the oldest of either kind.
     pub oldest_difference_seconds: Option<u64>,
+    /// Definitions that look as a copier keeps them until it commits. A cutover demands the real ones.
+    pub held_by_copier: u64,
+    /// Documents that only one side has, and that are past their expiry.
+    pub expired: u64,
     /// Whether a cutover would read all of it again.
     pub rescan_at_cutover: bool,
     /// Why work on it has stopped.
@@ -135,7 +145,7 @@ pub enum Standing {
     Different,
     /// The scan has not covered it yet.
     Scanning,
-    /// It has changes to recheck, or differences that may be lag.
+    /// It has changes to recheck, or differences that may be lag or that a copier will undo.
     Pending,
     /// No difference is known.
     Equal,
@@ -166,19 +176,32 @@ pub fn read(sql: &Connection, running: bool, is_starting: bool, copy_lag: u64) -
     // The write that clears a difference may also be on its way through this run.
     let Sides { source, target } = &activity.sides;
     let own_lag = source.lag_seconds.max(target.lag_seconds).unwrap_or(0) + recheck_lag_seconds;
-    let lasting = match activity.follow && concluded.is_none() {
+    let is_following = activity.follow && concluded.is_none();
+    let lasting = match is_following {
         true => wall_clock().saturating_sub(copy_lag.saturating_add(own_lag).saturating_mul(1000)),
         false => wall_clock(),
     };
-    let collections = all(sql, COLLECTIONS, [lasting], |row| collection(row, activity.follow))?;
-    let listed = "SELECT key, detail, since, source_name, nullif(target_name, source_name)
-        FROM (SELECT * FROM differences ORDER BY since LIMIT ?)
-        JOIN collections c ON c.id = collection ORDER BY since";
-    let oldest_differences = all(sql, listed, [LISTED], |row| {
-        let (kind, since) = (differences::decode(row)?, row.get(2)?);
-        let difference = Difference { namespace: row.get(3)?, target_namespace: row.get(4)?, kind };
+    let held = if is_following { held_by_copier(sql)? } else { Vec::new() };
+    let held_ids = serde_json::to_string(&Vec::from_iter(held.iter().map(|(id, _)| id)))?;
+    let differences = format!(
+        "WITH sorted AS (SELECT *, {IS_EXPIRED} AS expired,
+            finder = {DEFINITIONS} AND collection || ' ' || hex(key) IN
+                (SELECT value FROM json_each(?1)) AS held
+        FROM differences)"
+    );
+    let collections =
+        all(sql, &format!("{differences} {COLLECTIONS}"), (&held_ids, lasting), |row| {
+            collection(row, activity.follow)
+        })?;
+    let listed = format!(
+        "{differences} SELECT {COLUMNS}, since, {NAMES}
+        FROM (SELECT * FROM sorted WHERE NOT (expired OR held) ORDER BY since LIMIT ?2)
+        JOIN collections c ON c.id = collection ORDER BY since"
+    );
+    let oldest_differences = all(sql, &listed, (&held_ids, LISTED), |row| {
+        let since = row.get("since")?;
         Ok(AgedDifference {
-            difference,
+            difference: difference(row)?,
             age_seconds: seconds_since(since),
             pending: since > lasting,
         })
@@ -195,21 +218,47 @@ pub fn read(sql: &Connection, running: bool, is_starting: bool, copy_lag: u64) -
         recheck_lag_seconds,
         collections,
         oldest_differences,
+        held_by_copier: held.into_iter().take(LISTED).map(|(_, held)| held).collect(),
         notes: get(sql, "notes")?.unwrap_or_default(),
     })
 }
 
+const NAMES: &str = "source_name, nullif(target_name, source_name) AS other_name";
+
+fn difference(row: &Row) -> Result<Difference> {
+    let (namespace, target_namespace) = (row.get("source_name")?, row.get("other_name")?);
+    Ok(Difference { namespace, target_namespace, kind: differences::decode(row)? })
+}
+
+/// The differences between definitions that a copier may be about to undo, each after a text that
+/// identifies its row.
+fn held_by_copier(sql: &Connection) -> Result<Vec<(String, Difference)>> {
+    let query = format!(
+        "SELECT collection || ' ' || hex(key), {COLUMNS}, {NAMES}
+        FROM differences JOIN collections c ON c.id = collection
+        WHERE finder = {DEFINITIONS} ORDER BY source_name, key"
+    );
+    let mut held = all(sql, &query, [], |row| Ok((row.get(0)?, difference(row)?)))?;
+    held.retain(|(_, difference)| is_held_by_copier(&difference.kind));
+    Ok(held)
+}
+
 const COLLECTIONS: &str = "SELECT source_name, nullif(target_name, source_name), method, changed,
         c.documents, failure, iif(uuids IS NULL, 0, coalesce(percent, 100)),
-        coalesce(queued, 0), coalesce(found - lasting, 0), coalesce(lasting, 0), oldest
+        coalesce(queued, 0), coalesce(found - lasting, 0), coalesce(lasting, 0), oldest,
+        coalesce(held, 0), coalesce(expired, 0), coalesce(counted, 0)
     FROM collections c
-    LEFT JOIN (SELECT collection, iif(min(done), 100,
-            min(99, 100 * sum(done * documents) / max(1, sum(documents)))) AS percent
+    LEFT JOIN (SELECT collection, max(sum(source_count), sum(target_count)) AS counted,
+            iif(min(done), 100,
+                min(99, 100 * sum(done * documents) / max(1, sum(documents)))) AS percent
         FROM units GROUP BY 1) u ON u.collection = c.id
     LEFT JOIN (SELECT collection, sum(count) AS queued FROM changes GROUP BY 1) q
         ON q.collection = c.id
-    LEFT JOIN (SELECT collection, count(*) AS found, sum(since <= ?) AS lasting, min(since) AS oldest
-        FROM differences GROUP BY 1) d ON d.collection = c.id
+    LEFT JOIN (SELECT collection, sum(held) AS held, sum(expired) AS expired,
+            count(*) FILTER (WHERE NOT (expired OR held)) AS found,
+            count(*) FILTER (WHERE NOT (expired OR held) AND since <= ?2) AS lasting,
+            min(since) FILTER (WHERE NOT (expired OR held)) AS oldest
+        FROM sorted GROUP BY 1) d ON d.collection = c.id
     ORDER BY 1, 2";
 
 fn collection(row: &Row, follow: bool) -> Result<CollectionStatus> {
@@ -219,6 +268,9 @@ fn collection(row: &Row, follow: bool) -> Result<CollectionStatus> {
         target_namespace: row.get(1)?,
         state: Standing::Equal,
         documents: row.get(4)?,
+        documents_are_estimated: true,
+        held_by_copier: row.get(11)?,
+        expired: row.get(12)?,
         problem: row.get(5)?,
         scanned_percent: row.get(6)?,
         pending_rechecks: row.get(7)?,
@@ -227,6 +279,11 @@ fn collection(row: &Row, follow: bool) -> Result<CollectionStatus> {
         oldest_difference_seconds: row.get::<_, Option<u64>>(10)?.map(seconds_since),
         rescan_at_cutover: follow && (method.is_uncovered() || method == Method::Rescan && changed),
     };
+    // No stream tells of changes to a time series, but its scan is closer than its store's estimate.
+    if status.scanned_percent == 100 && !changed {
+        (status.documents, status.documents_are_estimated) =
+            (row.get(13)?, status.rescan_at_cutover);
+    }
     if status.rescan_at_cutover && !method.rechecks() {
         // Nothing rechecks these before the cutover, so their age says nothing.
         status.pending_differences += std::mem::take(&mut status.lasting_differences);
@@ -236,7 +293,7 @@ fn collection(row: &Row, follow: bool) -> Result<CollectionStatus> {
         (status.lasting_differences > 0, Standing::Different),
         (status.scanned_percent < 100, Standing::Scanning),
         (status.pending_rechecks + status.pending_differences > 0, Standing::Pending),
-        (status.rescan_at_cutover, Standing::Pending),
+        (status.rescan_at_cutover || status.held_by_copier > 0, Standing::Pending),
     ];
     status.state = states.into_iter().find(|it| it.0).map_or(Standing::Equal, |it| it.1);
     Ok(status)

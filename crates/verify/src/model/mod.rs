@@ -10,6 +10,7 @@ mod remark;
 pub mod report;
 mod rules;
 mod sides;
+pub(crate) mod tool_data;
 mod value;
 pub mod verdict;
 

@@ -6,7 +6,7 @@ use std::fmt;
 use anyhow::Result;
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::model::{Pattern, Rename, Side, Sides};
+use crate::model::{Pattern, Rename, Side, Sides, tool_data};
 
 /// A collection's full name.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -111,6 +111,23 @@ impl Scope {
     }
 
     fn selects(&self, source: &Namespace) -> bool {
+        self.matches(source) && self.left_out_as_a_tool_s(source).is_none()
+    }
+
+    /// The pattern by which a collection is left out although the selection matches it. That holds
+    /// for a tool's own data, unless the user has named it.
+    pub fn left_out_as_a_tool_s(&self, name: &Namespace) -> Option<&'static Pattern> {
+        let tool = tool_data::pattern_of(name).filter(|_| self.matches(name))?;
+        let names_it = |wanted: &Pattern| {
+            let part =
+                if tool.collection.matches_all() { &wanted.database } else { &wanted.collection };
+            wanted.matches(name) && !part.matches_all()
+        };
+        let is_named = self.selection.include.iter().chain(&self.limits.source).any(names_it);
+        (!is_named).then_some(tool)
+    }
+
+    fn matches(&self, source: &Namespace) -> bool {
         let Selection { include, exclude, .. } = &self.selection;
         (include.is_empty() || include.iter().any(|it| it.matches(source)))
             && !exclude.iter().any(|it| it.matches(source))
@@ -233,6 +250,19 @@ mod tests {
         assert!(!scope.selects(&Namespace::new("a", "xxy.z")));
         assert!(scope.selects(&Namespace::new("b", "*")));
         assert!(!scope.selects(&Namespace::new("b", "c")));
+    }
+
+    #[test]
+    fn a_tool_s_own_data_is_selected_only_by_name() {
+        let selected = |include: &[&str]| {
+            let names = [("mongosync_internal_a", "c"), ("admin", "pbmLog"), ("admin", "own")];
+            names.map(|(database, name)| {
+                scope(include, &[]).selects(&Namespace::new(database, name))
+            })
+        };
+        assert_eq!(selected(&[]), [false, false, true]);
+        assert_eq!(selected(&["*.c", "admin.*"]), [false, false, true]);
+        assert_eq!(selected(&["mongosync_*.*", "*.pbmLog"]), [true, true, false]);
     }
 
     #[test]

@@ -147,7 +147,10 @@ impl Kind {
     /// The key of the document that differs, if it is one.
     pub fn key(&self) -> Option<&Value> {
         match self {
-            Self::Missing(key) | Self::Extra(key) | Self::Expired(key) | Self::Changed { key, .. } => Some(&key.0),
+            Self::Missing(key)
+            | Self::Extra(key)
+            | Self::Expired(key)
+            | Self::Changed { key, .. } => Some(&key.0),
             Self::Metadata { .. } => None,
         }
     }

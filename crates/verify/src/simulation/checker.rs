@@ -7,6 +7,9 @@
 //!    more than its retries are meant to outlast.
 //! 3. **It ends,** within three minutes of a side's going silent for good.
 //!
+//! A document that has expired by the end of a run, under a rule that both sides have, is left out
+//! of all three. Its deletion is no write.
+//!
 //! One thing is beyond any second reading, and is excused: a change that no stream shows and no
 //! counter counts, and that is undone before the second reading. For example:
 //!
@@ -20,14 +23,20 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use super::store::{Data, KEYS, NAMES, Name, Traits, namespace};
+use super::store::{Data, EXPIRING, KEYS, NAMES, Name, Traits, namespace};
 use super::world::STALL_TIMEOUT;
+use crate::model::expiry::Date;
 use crate::model::report::{Difference, Kind, Report};
 use crate::model::verdict::{Proof, Verdict};
 use crate::model::{Level, Side, Sides};
 
 /// The longest that a run may take to end, beyond the delays that were put in its way.
 const LONGEST_RUN: Duration = Duration::from_secs(180);
+const NEVER: Date = Date::MAX;
+
+fn date(time: Duration) -> Date {
+    time.as_millis() as Date
+}
 
 /// A part of a collection that can change by itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,7 +50,10 @@ pub enum Slot {
 #[derive(Default)]
 pub struct Checker {
     /// The true differences now.
-    differences: Vec<String>,
+    differences: Vec<TrueDifference>,
+    /// The documents that a run could have found on one side only, before they expired.
+    lost_before_expiry: BTreeSet<String>,
+    has_begun: bool,
     /// Whether neither side has a collection, which no run can give a verdict on.
     is_empty: bool,
     /// Every key that any run has read.
@@ -53,13 +65,23 @@ pub struct Checker {
     window: Window,
 }
 
+#[derive(Debug)]
+struct TrueDifference {
+    /// What differs, as [`summary`] words it.
+    line: String,
+    /// When every document that it is about has expired.
+    expires: Date,
+    is_one_sided: bool,
+}
+
 /// What has happened since a run or its cutover began.
 #[derive(Default)]
 struct Window {
     began: Duration,
-    /// Whether the sides have been equal at some moment since a document was last read anew.
-    was_equal: bool,
-    has_commits: bool,
+    /// From this date on, the sides count as having been equal at some moment since a document was
+    /// last read anew.
+    equal_from: Date,
+    has_writes: bool,
     /// Whether something happened that rightly keeps a run from a verdict.
     is_upset: bool,
     errors: u32,
@@ -71,16 +93,19 @@ struct Window {
     dead_since: Option<Duration>,
 }
 
-/// The differences between two sides, as [`summary`] words them.
-fn differences(source: &Data, target: &Data) -> Vec<String> {
+fn differences(Sides { source, target }: Sides<&Data>) -> Vec<TrueDifference> {
     let mut found = Vec::new();
     for name in NAMES {
-        let mut add = |what: String| found.push(format!("{} {what}", namespace(name)));
+        let mut add = |what: String, expires| {
+            let is_one_sided = what.starts_with("missing") || what.starts_with("extra");
+            let line = format!("{} {what}", namespace(name));
+            found.push(TrueDifference { line, expires, is_one_sided });
+        };
         let (source, target) = match (source.get(name), target.get(name)) {
             (Some(source), Some(target)) => (source, target),
             (None, None) => continue,
             _ => {
-                add("collection".into());
+                add("collection".into(), NEVER);
                 continue;
             }
         };
@@ -91,21 +116,24 @@ fn differences(source: &Data, target: &Data) -> Vec<String> {
         definitions
             .iter()
             .filter(|(_, ours, theirs)| ours != theirs)
-            .for_each(|it| add(it.0.into()));
+            .for_each(|it| add(it.0.into(), NEVER));
+        let can_expire = name == EXPIRING && source.ttl_seconds() == target.ttl_seconds();
         for key in 0..KEYS {
+            let [on_source, on_target] =
+                [source, target].map(|it| it.expiry(key).filter(|_| can_expire).unwrap_or(NEVER));
             match (source.documents.get(&key), target.documents.get(&key)) {
                 (ours, theirs) if ours == theirs => {}
                 (Some(ours), Some(theirs)) if ours.has_double_id == theirs.has_double_id => {
-                    add(format!("changed {}", ours.id(key)));
+                    add(format!("changed {}", ours.id(key)), on_source.max(on_target));
                 }
                 (ours, theirs) => {
-                    ours.iter().for_each(|it| add(format!("missing {}", it.id(key))));
-                    theirs.iter().for_each(|it| add(format!("extra {}", it.id(key))));
+                    ours.iter().for_each(|it| add(format!("missing {}", it.id(key)), on_source));
+                    theirs.iter().for_each(|it| add(format!("extra {}", it.id(key)), on_target));
                 }
             }
         }
     }
-    found.sort();
+    found.sort_by(|a, b| a.line.cmp(&b.line));
     found
 }
 
@@ -114,6 +142,7 @@ pub fn summary(Difference { namespace, kind, .. }: &Difference) -> String {
         Kind::Missing(key) => format!("{namespace} missing {}", key.0),
         Kind::Extra(key) => format!("{namespace} extra {}", key.0),
         Kind::Changed { key, .. } => format!("{namespace} changed {}", key.0),
+        Kind::Expired(key) => format!("{namespace} expired {}", key.0),
         Kind::Metadata { property, .. } => format!("{namespace} {property}"),
     }
 }
@@ -123,10 +152,10 @@ impl Checker {
     pub fn begin_window(&mut self, now: Duration) {
         // Requests that are under way can already have used up some of their retries.
         let Window { errors, stalls, is_upset, dead_since, .. } = self.window;
-        let (was_equal, dead_since) = (self.differences.is_empty(), dead_since.map(|_| now));
+        let (equal_from, dead_since) = (self.equal_from(), dead_since.map(|_| now));
         self.window = Window {
             began: now,
-            was_equal,
+            equal_from,
             errors,
             stalls,
             is_upset,
@@ -139,13 +168,31 @@ impl Checker {
     pub fn begin_run(&mut self, now: Duration) {
         self.window = Window::default();
         self.begin_window(now);
+        self.has_begun = true;
+        self.note_losses(now);
     }
 
-    pub fn note_commit(&mut self, source: &Data, target: &Data) {
-        self.differences = differences(source, target);
-        self.is_empty = source.is_empty() && target.is_empty();
-        self.window.was_equal |= self.differences.is_empty();
-        self.window.has_commits = true;
+    pub fn note_commit(&mut self, data: Sides<&Data>, now: Duration) {
+        self.differences = differences(data);
+        self.is_empty = data.source.is_empty() && data.target.is_empty();
+        self.window.equal_from = self.window.equal_from.min(self.equal_from());
+        self.note_losses(now);
+    }
+
+    /// Call this for any commit that does more than delete what has expired.
+    pub fn note_write(&mut self) {
+        self.window.has_writes = true;
+    }
+
+    fn note_losses(&mut self, now: Duration) {
+        let lost = self.differences.iter().filter(|it| it.is_one_sided && it.expires != NEVER);
+        let lost = lost.filter(|it| self.has_begun && it.expires > date(now));
+        self.lost_before_expiry.extend(lost.map(|it| it.line.clone()));
+    }
+
+    /// When all that differs now will have expired.
+    fn equal_from(&self) -> Date {
+        self.differences.iter().map(|it| it.expires).max().unwrap_or(Date::MIN)
     }
 
     pub fn note_change(
@@ -164,7 +211,7 @@ impl Checker {
 
     pub fn note_read(&mut self, side: Side, name: Name, key: u8) {
         if self.read.insert((side, name, key)) {
-            self.window.was_equal = self.differences.is_empty();
+            self.window.equal_from = self.equal_from();
         }
     }
 
@@ -198,8 +245,10 @@ impl Checker {
         }
     }
 
-    pub fn differences(&self) -> &[String] {
-        &self.differences
+    /// What a run that ends now must find.
+    pub fn differences(&self, now: Duration) -> Vec<&str> {
+        let counts = |it: &&TrueDifference| !it.is_one_sided || it.expires > date(now);
+        self.differences.iter().filter(counts).map(|it| it.line.as_str()).collect()
     }
 
     /// Whether nothing has happened that the engine's retries are not meant to outlast.
@@ -225,8 +274,9 @@ impl Checker {
         mut found: Vec<String>,
         traits: Sides<Traits>,
         has_flaw: bool,
+        now: Duration,
     ) -> Result<()> {
-        let is_still = !self.window.has_commits && !has_flaw;
+        let is_still = !self.window.has_writes && !has_flaw;
         let must_conclude = is_still && self.is_calm() && !self.is_empty;
         let report = match outcome {
             Ok(report) => report,
@@ -242,7 +292,7 @@ impl Checker {
         };
         ensure!(
             report.verdict != Verdict::Same
-                || self.window.was_equal
+                || self.window.equal_from <= date(now)
                 || Side::BOTH.into_iter().any(is_excused),
             "it said \"same\", and the sides differ in {:?}",
             self.differences
@@ -254,11 +304,14 @@ impl Checker {
             .filter(|it| it.code.level() != Level::Note);
         let doubts = Vec::from_iter(doubts);
         ensure!(doubts.is_empty() || !must_conclude, "it has doubts about still data: {doubts:?}");
+        let expected = self.differences(now);
+        found.retain(|line| {
+            expected.contains(&&line[..]) || !self.lost_before_expiry.contains(line)
+        });
         found.sort();
         ensure!(
-            !(is_still && doubts.is_empty()) || found == self.differences,
-            "it found {found:?} in still data that differs in {:?}",
-            self.differences
+            !(is_still && doubts.is_empty()) || found == expected,
+            "it found {found:?} in still data that differs in {expected:?}",
         );
         Ok(())
     }

@@ -6,11 +6,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use anyhow::{Context, Result, bail};
+use bson::{DateTime, rawdoc};
 use bsonhash::fnv1a_64;
 use parking_lot::Mutex;
 
 use super::store::{
-    CAPPED, Collection, Document, KEYS, Kind, NAMES, Name, Store, Traits, namespace,
+    CAPPED, Collection, Document, EXPIRING, KEYS, Kind, NAMES, Name, Store, Traits, namespace,
 };
 use super::time::Clock;
 use super::world::{Flaw, World};
@@ -21,6 +22,9 @@ use crate::endpoint::{
 };
 use crate::model::{Aspect, Rules, Side, Value, raw};
 use crate::runtime::Runtime;
+
+/// It changes only together with the property that stands for all indexes.
+pub const TTL_INDEX: &str = "index ttl";
 
 /// One process's connection to one side.
 pub struct Connection<'a> {
@@ -88,12 +92,14 @@ impl Connection<'_> {
     }
 }
 
-fn metadata(collection: &Collection) -> Metadata {
-    let property =
-        |name: &str, value: u32| Ok([(name.to_owned(), Value::of(i64::from(value)))].into());
+fn metadata(name: Name, collection: &Collection) -> Metadata {
+    let property = |name: &str, value: u32| (name.to_owned(), Value::of(i64::from(value)));
+    let ttl = rawdoc! { "key": { "date": 1 }, "expireAfterSeconds": collection.ttl_seconds() };
+    let ttl = (name == EXPIRING).then(|| (TTL_INDEX.to_owned(), Value::of(ttl)));
+    let indexes = [property("indexes", collection.indexes)].into_iter().chain(ttl);
     let aspects = [
-        (Aspect::Options, property("options", collection.options)),
-        (Aspect::Indexes, property("indexes", collection.indexes)),
+        (Aspect::Options, Ok([property("options", collection.options)].into())),
+        (Aspect::Indexes, Ok(indexes.collect())),
     ];
     Metadata { aspects: aspects.into(), ..Metadata::default() }
 }
@@ -124,7 +130,7 @@ impl Endpoint for Connection<'_> {
         })
     }
 
-    fn open(&self, listing: &Listing, _reading: &Reading) -> Result<Box<dyn Table + '_>> {
+    fn open(&self, listing: &Listing, reading: &Reading) -> Result<Box<dyn Table + '_>> {
         let name = NAMES.into_iter().find(|name| *name == listing.namespace.collection);
         let name = name.context("it was never listed")?;
         let record = String::from_utf8(listing.record.clone())?;
@@ -144,12 +150,13 @@ impl Endpoint for Connection<'_> {
                 bytes: self.claimed_bytes,
                 key_order: (self.traits.kind != Kind::Dump).then_some(KeyOrder { collation: None }),
                 keeps_order: name == CAPPED,
-                metadata: metadata(&collection),
+                metadata: metadata(name, &collection),
                 uuid: format!("{uuid}.{commits}"),
                 version: self.version_of(store, name),
                 ..Facts::default()
             };
-            Ok(Box::new(Opened { connection: self, name, facts, opened_at: store.now() }) as _)
+            let (rules, opened_at) = (reading.rules.clone(), store.now());
+            Ok(Box::new(Opened { connection: self, name, rules, facts, opened_at }) as _)
         })
     }
 
@@ -177,6 +184,7 @@ impl Endpoint for Connection<'_> {
 struct Opened<'a> {
     connection: &'a Connection<'a>,
     name: Name,
+    rules: Rules,
     facts: Facts,
     /// As on a real server, reads see at least what there was when it was opened.
     opened_at: Time,
@@ -187,7 +195,9 @@ fn number(value: &Value) -> u8 {
 }
 
 fn bytes(key: u8, document: Document) -> Vec<u8> {
-    raw::object([("_id", document.id(key)), ("value", Value::of(i64::from(document.value)))]).bytes
+    let fields = [("_id", document.id(key)), ("value", Value::of(i64::from(document.value)))];
+    let date = document.date.map(|date| ("date", Value::of(DateTime::from_millis(date))));
+    raw::object(fields.into_iter().chain(date)).bytes
 }
 
 impl Opened<'_> {
@@ -235,7 +245,9 @@ impl Opened<'_> {
                     let is_lost = key == 0
                         && match world.flaw {
                             Some(Flaw::InRanges) => is_bounded,
-                            Some(Flaw::InEntries) => what == "entries" && self.name != CAPPED,
+                            Some(Flaw::InEntries) => {
+                                what == "entries" && ![CAPPED, EXPIRING].contains(&self.name)
+                            }
                             None => false,
                         };
                     documents.extend(document.filter(|_| !is_lost).map(|document| (key, document)));
@@ -252,7 +264,8 @@ impl Opened<'_> {
     fn each(&self, what: &str, part: &Part, sink: &mut ScanSink) -> Result<()> {
         for (key, document) in self.read(what, part)? {
             let (id, bytes) = (document.id(key), bytes(key, document));
-            let entry = Entry { key: id.borrowed(), hash: fnv1a_64(&bytes), locator: key.into() };
+            let (hash, expires) = (fnv1a_64(&bytes), self.rules.expiry.of(&bytes)?);
+            let entry = Entry { key: id.borrowed(), hash, locator: key.into(), expires };
             if sink(entry, &bytes)?.is_break() {
                 break;
             }
@@ -276,7 +289,7 @@ impl Table for Opened<'_> {
     fn digest(&self, part: &Part, read: &dyn Fn(u64)) -> Result<Digest> {
         Digest::of(read, |add| {
             self.each("a digest", part, &mut |_, document| {
-                Rules::default().term(document).map(&mut *add).map(ControlFlow::Continue)
+                self.rules.term(document).map(&mut *add).map(ControlFlow::Continue)
             })
         })
     }
@@ -312,11 +325,15 @@ impl Served for Opened<'_> {
         let now = connection.ask("a definition", |world| {
             connection.collection(&world.stores[connection.side], self.name)
         })?;
-        let mut later = metadata(&now);
+        let mut later = metadata(self.name, &now);
         later
             .aspects
             .insert(Aspect::Options, self.facts.metadata.aspects[&Aspect::Options].clone());
         Ok(later)
+    }
+
+    fn date(&self) -> Result<i64> {
+        self.connection.ask("its date", |world| Ok(world.date()))
     }
 
     fn count_without_index(&self) -> Result<u64> {

@@ -102,6 +102,7 @@ impl Cursor for Tail<'_> {
             for (time, name, logged) in &store.oplog[self.next..end] {
                 let effect = match logged.clone() {
                     Logged::Document(key) => Effect::Document(key),
+                    Logged::Deleted(key) => Effect::Deleted(key),
                     Logged::Moved(key) => Effect::Moved(key.filter(|_| self.needs_moved_keys)),
                     Logged::Redefined => Effect::Redefined,
                     Logged::Replaced => Effect::Replaced,

@@ -10,7 +10,7 @@ use fastrand::Rng;
 use parking_lot::Mutex;
 
 use super::checker::summary;
-use super::endpoint::Connection;
+use super::endpoint::{Connection, TTL_INDEX};
 use super::store::{Kind, NAMES, SERIES, Traits};
 use super::time::{Clock, Interrupted, Process};
 use super::workload::Action;
@@ -87,7 +87,10 @@ impl Scenario {
             }
         });
         let trusts_counts = style == Resumable && random.u8(..10) == 0;
-        let mut world = World::new(random, traits, keeps_log);
+        // Nothing expires in an export, which has no indexes, or between dumps, which have no clock.
+        let has_clock = Side::BOTH.into_iter().any(|side| traits[side].kind != Kind::Dump);
+        let has_dates = style != Trailing && has_clock && random.u8(..3) == 0;
+        let mut world = World::new(random, traits, has_dates, keeps_log);
         if trusts_counts {
             world.data_actions = vec![Action::Write, Action::Corrupt];
         }
@@ -153,6 +156,7 @@ impl Scenario {
         let is_still = weather.most_data_actions == 0 && self.world.lock().pending.is_empty();
         settings.assume_no_writes = self.style == Style::Plain && is_still && random.u8(..4) == 0;
         settings.assume_no_writes |= self.trusts_counts;
+        self.world.lock().is_vouched_for = settings.assume_no_writes;
         self.world.lock().checker.begin_run(started);
         // Only a plain run can do without its streams.
         if journal.is_some() && weather.stuck_streams.is_some() {
@@ -206,7 +210,7 @@ impl Scenario {
         }
         mark(&outcome, marks);
         world.checker.check_end(self.clock.now())?;
-        world.checker.check(&outcome, found, self.traits, has_flaw)
+        world.checker.check(&outcome, found, self.traits, has_flaw, self.clock.now())
     }
 
     /// Follows an export whose copier lags by far less than is allowed. Every difference that lasts
@@ -251,8 +255,8 @@ impl Scenario {
         };
         let missed = world
             .checker
-            .differences()
-            .iter()
+            .differences(self.clock.now())
+            .into_iter()
             .find(|it| !found.iter().any(|line| subject(line) == subject(it)));
         ensure!(missed.is_none(), "{missed:?} lasted, and is not among {found:?}");
         Ok(())
@@ -319,6 +323,7 @@ fn weather(random: &mut Rng) -> Weather {
         data_actions: pick(random, &[20, 80]),
         most_data_actions: random.u32(..20),
         server_actions: pick(random, &[0, 0, 5, 20]),
+        expiries: pick(random, &[0, 30, 200]),
         errors: pick(random, &[0, 0, 10, 40]),
         refusals: pick(random, &[0, 0, 0, 10]),
         stalls: pick(random, &[0, 0, 0, 0, 0, 0, 0, 3]),
@@ -336,6 +341,9 @@ fn mark(outcome: &Result<Report>, marks: &mut Marks) {
         let proofs =
             Side::BOTH.into_iter().flat_map(|side| &report.endpoints[side].proved_still_by);
         proofs.for_each(|proof| mark(format!("{proof:?}")));
+        if report.collections.iter().any(|collection| collection.differences.expired > 0) {
+            mark("expired".into());
+        }
     }
 }
 
@@ -354,7 +362,8 @@ impl Observer for Listener<'_> {
     }
 
     fn found(&self, difference: Difference) -> Result<()> {
-        self.found.lock().push(summary(&difference));
+        let line = summary(&difference);
+        self.found.lock().extend((!line.contains(TTL_INDEX)).then_some(line));
         Ok(())
     }
 }

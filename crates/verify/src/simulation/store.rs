@@ -4,12 +4,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::endpoint::feed::Time;
+use crate::model::expiry::Date;
 use crate::model::{Namespace, Value};
 
 /// A collection's name. Its last letter says what kind it is.
 pub type Name = &'static str;
 
-pub const NAMES: [Name; 5] = ["a", "b", "c", CAPPED, SERIES];
+pub const NAMES: [Name; 6] = ["a", "b", "c", CAPPED, SERIES, EXPIRING];
+/// This collection has a TTL index.
+pub const EXPIRING: Name = "expiring";
 /// An insert into this collection can drop another document, with no event.
 pub const CAPPED: Name = "capped";
 /// No stream shows this collection.
@@ -27,6 +30,8 @@ pub struct Document {
     /// Whether its `_id` is `1.0` and not `1`. A server holds those equal, and the verifier does not.
     pub has_double_id: bool,
     pub value: u32,
+    /// The date that a TTL index would look at, on the simulated clock.
+    pub date: Option<Date>,
 }
 
 impl Document {
@@ -43,6 +48,18 @@ pub struct Collection {
     /// Stands for its indexes, which only opening it shows.
     pub indexes: u32,
     pub documents: BTreeMap<u8, Document>,
+}
+
+impl Collection {
+    /// The lifetime that its TTL index gives, if it has one. Some changes of its indexes alter that.
+    pub fn ttl_seconds(&self) -> i64 {
+        if self.indexes % 2 == 0 { 1 } else { 1_000_000 }
+    }
+
+    /// When one of its documents expires, if it has a TTL index.
+    pub fn expiry(&self, key: u8) -> Option<Date> {
+        Some(self.documents.get(&key)?.date? + 1000 * self.ttl_seconds())
+    }
 }
 
 pub type Data = BTreeMap<Name, Arc<Collection>>;
@@ -83,6 +100,7 @@ impl Traits {
 #[derive(Clone, Debug)]
 pub enum Logged {
     Document(Value),
+    Deleted(Value),
     Moved(Option<Value>),
     Redefined,
     Replaced,

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::checker::Slot;
-use super::store::{CAPPED, Collection, Document, KEYS, Kind, Logged, NAMES, Name};
+use super::store::{CAPPED, Collection, Document, EXPIRING, KEYS, Kind, Logged, NAMES, Name};
 use super::world::World;
 use crate::endpoint::feed::Time;
-use crate::model::Side;
+use crate::model::{Side, Sides};
 
 /// Something that can happen. Each scenario allows only some of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -99,8 +99,7 @@ impl World {
             Action::Write => self.write_and_copy(vec![Edit::Put(name, key, written)]),
             Action::Retype => {
                 let before = self.stores.source.document(name, key);
-                let retyped = before
-                    .map(|it| Document { has_double_id: !it.has_double_id, value: self.fresh() });
+                let retyped = before.map(|it| self.document(!it.has_double_id));
                 self.write_and_copy(vec![Edit::Put(name, key, retyped)]);
             }
             Action::Redefine => {
@@ -136,6 +135,7 @@ impl World {
             Action::RenameAndBack => {
                 self.commit(side, &[Edit::Put(name, key, written)], Notice::None);
                 self.stores[side].log(name, Logged::Replaced);
+                self.checker.note_write();
                 // No stream shows a time series, but its buckets get a new UUID.
                 let uuid = self.fresh();
                 self.stores[side]
@@ -185,16 +185,54 @@ impl World {
     fn new_document(&mut self, name: Name, key: u8) -> Option<Document> {
         let has_double_id =
             self.stores.source.document(name, key).is_some_and(|it| it.has_double_id);
-        (self.random.u8(..4) > 0).then(|| Document { has_double_id, value: self.fresh() })
+        (self.random.u8(..4) > 0).then(|| self.document(has_double_id))
+    }
+
+    /// A document that nothing has had before. It may have expired, or do so during a run.
+    fn document(&mut self, has_double_id: bool) -> Document {
+        let has_date = self.has_dates && self.random.u8(..4) > 0;
+        let date = has_date.then(|| self.date() + self.random.i64(-2000..4000));
+        Document { has_double_id, value: self.fresh(), date }
+    }
+
+    /// One side's TTL monitor deletes some of what has expired. The copier may repeat that.
+    pub fn expire(&mut self) {
+        let side = if self.random.bool() { Side::Source } else { Side::Target };
+        let Some(collection) = self.stores[side].data().get(EXPIRING).cloned() else { return };
+        for key in 0..KEYS {
+            let edit = Edit::Put(EXPIRING, key, None);
+            if collection.expiry(key).is_some_and(|expiry| expiry <= self.date())
+                && self.stores[side].traits.kind != Kind::Dump
+                && (!self.is_vouched_for || self.is_only_expiry(side, &edit))
+                && self.random.bool()
+            {
+                self.commit(side, std::slice::from_ref(&edit), Notice::Logged);
+                let has_copier =
+                    side == Side::Source && self.stores.target.traits.kind != Kind::Dump;
+                if has_copier && !self.is_vouched_for && self.random.bool() {
+                    self.schedule(Side::Target, vec![edit]);
+                }
+            }
+        }
+    }
+
+    /// Whether an edit at most deletes a document that has expired under both sides' rule, and that
+    /// the other side has no other version of.
+    fn is_only_expiry(&self, side: Side, edit: &Edit) -> bool {
+        let Edit::Put(EXPIRING, key, None) = *edit else { return false };
+        let [own, other] = [side, side.other()].map(|side| self.stores[side].data().get(EXPIRING));
+        let (Some(own), Some(other)) = (own, other) else { return false };
+        let (document, copy) = (own.documents.get(&key), other.documents.get(&key));
+        let has_expired = own.expiry(key).is_some_and(|expiry| expiry <= self.date());
+        own.ttl_seconds() == other.ttl_seconds()
+            && (document.is_none() || has_expired && (copy.is_none() || copy == document))
     }
 
     pub fn new_collection(&mut self) -> Arc<Collection> {
         let (mut collection, fullness) = (Collection::default(), self.random.u8(..=4));
         for key in 0..KEYS {
             if self.random.u8(..4) < fullness {
-                collection
-                    .documents
-                    .insert(key, Document { has_double_id: false, value: self.fresh() });
+                collection.documents.insert(key, self.document(false));
             }
         }
         Arc::new(collection)
@@ -280,6 +318,9 @@ impl World {
     /// Makes some edits at one time.
     fn commit(&mut self, side: Side, edits: &[Edit], notice: Notice) {
         self.trace(format_args!("commit on the {side}: {edits:?}"));
+        if !edits.iter().all(|edit| self.is_only_expiry(side, edit)) {
+            self.checker.note_write();
+        }
         self.stores[side].tick();
         for edit in edits {
             match *edit {
@@ -305,7 +346,8 @@ impl World {
                 }
             }
         }
-        self.checker.note_commit(self.stores.source.data(), self.stores.target.data());
+        let data = Sides::new(|side| self.stores[side].data());
+        self.checker.note_commit(data, self.now);
     }
 
     fn put(&mut self, side: Side, name: Name, key: u8, document: Option<Document>, notice: Notice) {
@@ -328,11 +370,13 @@ impl World {
         }
         // An event has only one `_id`, even if the write turned 1 into 1.0.
         if let (Some(named), true) = (before.or(document), notice != Notice::None) {
-            store.log(name, Logged::Document(named.id(key)));
+            let logged = if document.is_some() { Logged::Document } else { Logged::Deleted };
+            store.log(name, logged(named.id(key)));
         }
         for (key, before, after) in dropped.into_iter().chain([(key, before, document)]) {
             let values = [before, after].map(|it| it.map_or(0, |it| it.value));
-            let is_uncounted = notice != Notice::CountedAndLogged;
+            // Where documents expire, the engine cannot go by counts of writes.
+            let is_uncounted = notice != Notice::CountedAndLogged || name == EXPIRING;
             self.checker.note_change(side, name, Slot::Document(key), values, is_uncounted);
         }
     }

@@ -8,9 +8,10 @@ use anyhow::{Error, anyhow};
 use fastrand::Rng;
 
 use super::checker::Checker;
-use super::store::{Data, KEYS, NAMES, Name, Store, Traits};
+use super::store::{Data, EXPIRING, KEYS, NAMES, Name, Store, Traits};
 use super::workload::{Action, Edit};
 use crate::endpoint::{Stalled, Transient};
+use crate::model::expiry::Date;
 use crate::model::{Side, Sides};
 
 /// How long an endpoint waits before it calls a request stalled, by default.
@@ -23,6 +24,8 @@ pub struct Weather {
     /// The most actions on the data.
     pub most_data_actions: u32,
     pub server_actions: u16,
+    /// Passes of a side's TTL monitor. They go on when the application's writes have stopped.
+    pub expiries: u16,
     pub errors: u16,
     /// Errors that a retry does not cure.
     pub refusals: u16,
@@ -40,7 +43,7 @@ pub struct Weather {
 pub enum Flaw {
     /// From every range that has a bound.
     InRanges,
-    /// From lists of keys and hashes, and not from digests. A capped collection has no digest.
+    /// From lists of keys and hashes, and not from digests. It spares collections without digests.
     InEntries,
 }
 
@@ -51,6 +54,10 @@ pub struct World {
     pub checker: Checker,
     pub weather: Weather,
     pub flaw: Option<Flaw>,
+    /// Whether new documents get dates, by which they can expire.
+    pub has_dates: bool,
+    /// Whether the user has promised that nothing writes, apart from what servers count.
+    pub is_vouched_for: bool,
 
     /// The collections that there are at first, and that most actions are on.
     pub names: Vec<Name>,
@@ -72,7 +79,7 @@ pub struct World {
 
 impl World {
     /// Two stores with the same data.
-    pub fn new(mut random: Rng, traits: Sides<Traits>, keeps_log: bool) -> Self {
+    pub fn new(mut random: Rng, traits: Sides<Traits>, has_dates: bool, keeps_log: bool) -> Self {
         let mut some_of = |actions: &[Action]| {
             let share = random.u8(1..=4);
             let mut chosen =
@@ -83,13 +90,16 @@ impl World {
         let (data_actions, server_actions) =
             (some_of(&Action::ON_DATA), some_of(&Action::ON_SERVERS));
         let mut names = Vec::from_iter(NAMES[1..].iter().copied().filter(|_| random.u8(..4) == 0));
-        names.push(NAMES[0]);
+        let first = if has_dates && random.bool() { EXPIRING } else { NAMES[0] };
+        names.extend(Some(first).filter(|first| !names.contains(first)));
         let mut world = Self {
             now: Duration::ZERO,
             stores: traits.map(|_, traits| Store::new(traits, Data::new())),
             checker: Checker::default(),
             weather: Weather::default(),
             flaw: None,
+            has_dates,
+            is_vouched_for: false,
             names,
             hot_keys: [1, 3, KEYS][random.usize(..3)],
             data_actions,
@@ -114,6 +124,11 @@ impl World {
         }
     }
 
+    /// The date on both servers' clocks.
+    pub fn date(&self) -> Date {
+        self.now.as_millis() as Date
+    }
+
     fn happens(&mut self, thousandths: u16) -> bool {
         self.random.u16(..1000) < thousandths
     }
@@ -136,6 +151,9 @@ impl World {
             self.weather.most_data_actions -= 1;
             let action = self.data_actions[self.random.usize(..self.data_actions.len())];
             self.act(action);
+        }
+        if self.has_dates && self.happens(self.weather.expiries) {
+            self.expire();
         }
         if self.happens(self.weather.server_actions) {
             let action = self.server_actions[self.random.usize(..self.server_actions.len())];

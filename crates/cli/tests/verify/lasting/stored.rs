@@ -51,7 +51,7 @@ fn damage_is_refused() {
         (vec![b'x'; 10_000], "is damaged"),
         (edited(find(&whole, b"the lost key").unwrap(), b'T'), "is damaged"),
         // SQLite's header has the user's version here.
-        (edited(63, 3), "has format 3"),
+        (edited(63, 4), "has format 4"),
     ];
     for (bytes, cause) in cases {
         fs::write(run.path("state/state.db"), bytes).unwrap();

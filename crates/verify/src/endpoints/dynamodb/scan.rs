@@ -174,8 +174,7 @@ impl Stored for Items<'_> {
     }
 
     fn each_document(&self, part: &Part, sink: &mut ScanSink) -> Result<()> {
-        let sink: &mut DocumentSink =
-            &mut |key, item| sink(Entry::new(key, 0, 0), item);
+        let sink: &mut DocumentSink = &mut |key, item| sink(Entry::new(key, 0, 0), item);
         let read = |segment: &ScanFluentBuilder, deliver: &mut Deliver<Page>| {
             self.pages(segment, |page| Ok(deliver(self.encode(page.items.unwrap_or_default())?)))
         };

@@ -28,7 +28,8 @@ pub struct Piece<'a> {
 }
 
 impl Piece<'_> {
-    pub const WHOLE: Self = Self { condition: None, points: None, near: None, may_be_absent: false };
+    pub const WHOLE: Self =
+        Self { condition: None, points: None, near: None, may_be_absent: false };
 }
 
 pub type Pieces<'a> = Box<dyn Iterator<Item = Piece<'a>> + 'a>;

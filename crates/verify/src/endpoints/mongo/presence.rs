@@ -22,7 +22,8 @@ impl Collection<'_> {
 
     fn check_presence(&self) -> Result<()> {
         let name = self.listing.namespace.collection.as_str();
-        let command = rawdoc! { "listCollections": 1, "filter": { "name": name }, "nameOnly": true };
+        let command =
+            rawdoc! { "listCollections": 1, "filter": { "name": name }, "nameOnly": true };
         let query = Query::on_primary(&self.namespace.database, command);
         let (listed, _) = self.deployment.connection.collect(query)?;
         let absent = || Error::new(Vanished).context(Transient("the collection is gone".into()));

@@ -205,7 +205,8 @@ impl Collection<'_> {
                     if let Some(entry) = self.entry(result, point_field, &piece, position)? {
                         sink(Entry {
                             hash: operator::read_hash(raw::field(result, "h")?)?,
-                            expires: expiry.of_fields(&|name| raw::field(result, &aliases[name]))?,
+                            expires: expiry
+                                .of_fields(&|name| raw::field(result, &aliases[name]))?,
                             ..entry
                         })?;
                     }

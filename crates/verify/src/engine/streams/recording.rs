@@ -65,7 +65,9 @@ impl Scheduler<'_, '_> {
             let changed = by_name.entry(name.clone()).or_default();
             for Change { effect, time, .. } in changes {
                 match effect {
-                    Effect::Document(key) | Effect::Deleted(key) if Guard::QueueChangedKeys.is_on() => {
+                    Effect::Document(key) | Effect::Deleted(key)
+                        if Guard::QueueChangedKeys.is_on() =>
+                    {
                         changed.keys.push(key.clone())
                     }
                     Effect::Moved(Some(key)) if Guard::QueueMovedKeys.is_on() => {

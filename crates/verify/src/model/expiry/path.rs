@@ -27,7 +27,8 @@ fn descend(value: Option<Value<&[u8]>>, path: Option<&str>, visit: &mut Visit) -
     let Some(path) = path else {
         visit(value);
         if let Some(array) = value.filter(|value| value.kind == ARRAY) {
-            elements(array.bytes)?.try_for_each(|item| item.map(|item| visit(Some(item.into()))))?;
+            elements(array.bytes)?
+                .try_for_each(|item| item.map(|item| visit(Some(item.into()))))?;
         }
         return Ok(());
     };
