@@ -110,6 +110,7 @@ fn field(FieldChange { path, change, types }: &FieldChange) -> String {
         Change::Value => format!("{path} ({source}) has another value"),
         Change::FieldOrder => format!("{path} has its fields in another order"),
         Change::ArrayKey => format!("{path} has another array key"),
+        Change::CutShort => format!("{path} is cut short on the target"),
         Change::More => "and more".into(),
     }
 }

@@ -48,7 +48,8 @@ struct OutOfStep {
     has_failed: bool,
 }
 
-/// A field that every row since some time has lacked, had too many, or had in another type.
+/// A field that every row since some time has lacked, had too many, had in another type, or had
+/// cut short.
 ///
 /// A value is no flaw, since that of a busy document is behind in every row.
 struct Flaw {
@@ -61,7 +62,9 @@ fn flaws(kind: &Kind, before: &[Flaw], now: Duration) -> Vec<Flaw> {
     let Kind::Changed { fields, .. } = kind else { return Vec::new() };
     let fields = fields.iter();
     fields
-        .filter(|it| matches!(it.change, Change::Missing | Change::Extra | Change::Type))
+        .filter(|it| {
+            matches!(it.change, Change::Missing | Change::Extra | Change::Type | Change::CutShort)
+        })
         .map(|field| {
             let known = before.iter().find(|it| it.path == field.path && it.change == field.change);
             let since = known.map_or(now, |it| it.since);

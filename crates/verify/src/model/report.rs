@@ -194,6 +194,8 @@ pub enum Change {
     FieldOrder,
     /// The array item is stored under another key.
     ArrayKey,
+    /// The target holds only the start of it.
+    CutShort,
     /// More fields differ than are listed.
     More,
 }
