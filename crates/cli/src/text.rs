@@ -75,6 +75,12 @@ fn brief(value: &Value) -> String {
     text
 }
 
+/// A document's position, which is a long, as a plain number.
+fn position(value: &Value) -> String {
+    let long = value.bytes.as_slice().try_into().map(u64::from_le_bytes);
+    long.map_or_else(|_| brief(value), |position| HumanCount(position).to_string())
+}
+
 pub fn difference(Difference { namespace, kind, .. }: &Difference) -> String {
     let what = match kind {
         Kind::Missing(key) => format!("{} is missing from the target", brief(&key.0)),
@@ -88,6 +94,12 @@ pub fn difference(Difference { namespace, kind, .. }: &Difference) -> String {
             )
         }
         Kind::Metadata { property, values } => match (&values.source, &values.target) {
+            (Some(source), Some(target)) if property == "document order" => format!(
+                "the documents are in another order: counting from 1 in natural order, document {} \
+                 of the source is document {} of the target",
+                position(source),
+                position(target)
+            ),
             (Some(source), Some(target)) => format!(
                 "{property} is {} on the source and {} on the target",
                 brief(source),

@@ -17,7 +17,8 @@ pub enum Mismatch {
     Only(Side, Entry),
     /// Both sides have the key, with different hashes.
     Changed(Sides<Entry>),
-    /// The position, on each side, of the first document that is out of order.
+    /// The position, on each side, of the first document that is found out of order. Positions
+    /// count from 1 in natural order, and these two always differ.
     Order(Sides<Value>),
 }
 
@@ -54,18 +55,20 @@ pub fn merge(mut streams: Sides<Sorted>, in_order: bool, sink: &mut MismatchSink
 
 /// An entry that sorts by a document's position on the source, and carries that on the target.
 fn position(source: Entry<&[u8]>, target: Entry<&[u8]>) -> Entry {
-    Entry { key: Value::of(source.locator as i64), hash: 0, locator: target.locator }
+    Entry { key: Value::NULL.owned(), hash: source.locator, locator: target.locator }
 }
 
 /// Checks that the documents that both sides have come in the same order.
 fn compare_order(mut positions: Sorted, sink: &mut MismatchSink) -> Result<()> {
-    let mut previous = 0;
-    while let Some(Entry { key, locator, .. }) = positions.peek() {
-        if locator < previous {
-            let target = Value::of(locator as i64);
-            return sink(Mismatch::Order(Sides { source: key.owned(), target }));
+    let mut previous: Option<Sides<u64>> = None;
+    while let Some(Entry { hash: source, locator: target, .. }) = positions.peek() {
+        let current = Sides { source, target };
+        if let Some(previous) = previous.filter(|previous| target < previous.target) {
+            // These two are swapped. One of them can be in its own place, and would show nothing.
+            let moved = if source == target { previous } else { current };
+            return sink(Mismatch::Order(moved.map(|_, position| Value::of(position as i64))));
         }
-        previous = locator;
+        previous = Some(current);
         positions.advance()?;
     }
     Ok(())
