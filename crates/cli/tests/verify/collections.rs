@@ -154,6 +154,17 @@ fn order_counts_in_a_capped_collection() {
 }
 
 #[test]
+fn another_order_is_told_by_a_document_that_has_moved() {
+    let case = Case::new("capped_positions");
+    case.both(|side| side.run(doc! { "create": "c", "capped": true, "size": 4096 }));
+    case.source.insert("c", [7, 8, 9].map(|id| rawdoc! { "_id": id }));
+    case.target.insert("c", [9, 8, 7].map(|id| rawdoc! { "_id": id }));
+    let output = command().args([&case.source.uri, &case.target.uri]).output().unwrap();
+    let text = String::from_utf8(output.stdout).unwrap();
+    assert!(text.contains("document 1 of the source is document 3 of the target"), "{text}");
+}
+
+#[test]
 fn the_same_measurements_are_the_same_in_other_buckets() {
     let case = Case::new("series");
     case.both(create_time_series);
