@@ -136,12 +136,29 @@ fn databases_that_a_user_cannot_see_are_not_passed_over() {
     verify(&OLD.uri(), &uri, &[])
         .exits(2)
         .says("target: cannot list every database")
+        .says("readAnyDatabase")
         .says("missing privilege");
     verify(&OLD.uri(), &uri, &["--include=visible.*"]).is_same().servers_hashed([true, true]);
     verify(&OLD.uri(), &uri.replace("/?", "/visible?"), &[]).is_same();
 
     let outcome = verify(&OLD.uri(), &uri, &["--include=visible.*", "--include=hidden.*"]);
     outcome.exits(2).says("target: cannot list database hidden: missing privilege");
+}
+
+#[test]
+fn a_failure_that_no_role_cures_gets_no_advice_on_roles() {
+    let server = &OLD.nodes[0];
+    let dropping = Proxy::new(server, |request| find(request, b"listDatabases").is_none());
+    let refusing = Proxy::new(server, |request| {
+        if let Some(at) = find(request, b"listDatabases") {
+            request[at] = b'm';
+        }
+        true
+    });
+    for proxy in [refusing, dropping] {
+        let outcome = verify(&proxy.uri(""), &NEW.uri(), &["--include=*.no_advice"]);
+        outcome.exits(2).says("source: cannot list every database").never_says("role");
+    }
 }
 
 #[test]

@@ -119,7 +119,12 @@ impl Connection {
                 let ping = admin.run_command(command).selection_criteria(preference.clone().into());
                 let reply = watchdog.send(&request, ping.into_future()).await;
                 let reply = reply.with_context(|| hosts.clone())?;
-                reply.map_err(plain).context("no member suits the read preference")?;
+                reply.map_err(|error| match failure::classify(&error) {
+                    Class::Unavailable => {
+                        plain(error).context("no member suits the read preference")
+                    }
+                    _ => plain(error),
+                })?;
             }
             Ok(Self {
                 primary,

@@ -6,6 +6,8 @@ use crate::endpoint::Stalled;
 
 const UNAUTHORIZED: i32 = 13;
 const NAMESPACE_NOT_FOUND: i32 = 26;
+/// Atlas's shared tiers give this code to their own refusals, of which a denial is only one.
+const ATLAS_ERROR: i32 = 8000;
 
 /// A server ran a command and refused it, and would refuse it again.
 #[derive(Debug, thiserror::Error)]
@@ -20,6 +22,19 @@ impl Refused {
     pub fn is_about_access(&self) -> bool {
         matches!(self.code, UNAUTHORIZED | NAMESPACE_NOT_FOUND)
     }
+
+    /// Whether the user lacks a privilege.
+    fn is_denial(&self) -> bool {
+        let says = |text| self.message.contains(text);
+        self.code == UNAUTHORIZED
+            || (self.code == ATLAS_ERROR && (says("not authorized") || says("user is not allowed")))
+    }
+}
+
+/// Adds advice on what to grant to a denial. No grant cures any other failure, so that stays as it is.
+pub fn advise_if_denied(error: anyhow::Error, advice: &'static str) -> anyhow::Error {
+    let is_denied = error.downcast_ref().is_some_and(Refused::is_denial);
+    if is_denied { error.context(advice) } else { error }
 }
 
 /// Whether a server does not know an expression: 4.2's code, then those of later versions.
@@ -121,6 +136,18 @@ mod tests {
     fn invalid_options(message: &str) -> Class {
         let reply = bson::doc! { "code": 72, "codeName": "InvalidOptions", "errmsg": message };
         classify(&ErrorKind::Command(bson::deserialize_from_document(reply).unwrap()).into())
+    }
+
+    #[test]
+    fn only_a_denial_gets_advice() {
+        let is_advised = |code, message: &str| {
+            let refused = Refused { code, message: message.into() };
+            advise_if_denied(refused.into(), "grant").to_string() == "grant"
+        };
+        assert!(is_advised(UNAUTHORIZED, "missing privilege"));
+        assert!(is_advised(ATLAS_ERROR, "user is not allowed to do action [find] on [a.b]"));
+        assert!(!is_advised(ATLAS_ERROR, "you are over your space quota"));
+        assert!(!is_advised(NAMESPACE_NOT_FOUND, "database shop not found"));
     }
 
     #[test]

@@ -36,6 +36,7 @@ use bson::{RawDocumentBuf, doc, rawdoc};
 use parking_lot::Mutex;
 
 use self::connection::{Connection, Query, text};
+use self::failure::advise_if_denied;
 use crate::endpoint::feed::Feed;
 use crate::endpoint::{Content, Disclosure, Endpoint, Health, Listing, Reading, Table};
 use crate::endpoints::definition::{self, BUCKETS_PREFIX, is_user_collection, is_user_database};
@@ -171,7 +172,8 @@ impl Deployment {
         let (entries, _) = self
             .connection
             .collect(Query::on_primary("config", command))
-            .context("grant the read role on the config database")?;
+            .map_err(|error| advise_if_denied(error, "grant the read role on the config database"))
+            .context("cannot read the shard keys")?;
         let keys = entries.iter().map(|entry| {
             let mut fields = definition::normalize(entry)?;
             let name =
@@ -211,9 +213,10 @@ impl Endpoint for Deployment {
     fn databases(&self) -> Result<Vec<String>> {
         // By default a server leaves out, in silence, the databases that the user cannot read.
         let command = doc! { "listDatabases": 1, "nameOnly": true, "authorizedDatabases": false };
-        let reply = self.connection.admin_command(command).context(
-            "cannot list every database (without --include, that takes a user with the readAnyDatabase role)",
-        )?;
+        let advice = "without --include, that takes a user with the readAnyDatabase role";
+        let reply = self.connection.admin_command(command);
+        let reply = reply.map_err(|error| advise_if_denied(error, advice));
+        let reply = reply.context("cannot list every database")?;
         let entries = reply.get_array("databases")?.iter();
         let names = entries.map(|it| {
             Ok(it.as_document().context("a reply is malformed")?.get_str("name")?.to_owned())

@@ -13,7 +13,7 @@ use super::{BATCH_CHANGES, IsWanted, WIRE_VERSION_6_0, majority};
 use crate::endpoint::Transient;
 use crate::endpoint::feed::{Batch, Change, Cursor, HistoryLost, Position, Time};
 use crate::endpoints::mongo::Deployment;
-use crate::endpoints::mongo::failure::Refused;
+use crate::endpoints::mongo::failure::{Refused, advise_if_denied};
 
 /// How long a server holds back an empty reply. The end of a run waits this long at least once.
 const QUIET: Duration = Duration::from_millis(5);
@@ -169,9 +169,9 @@ impl Deployment {
 pub fn explained(error: Error) -> Error {
     match error.downcast_ref::<Refused>() {
         Some(refused) if HISTORY_LOST.contains(&refused.code) => HistoryLost.into(),
-        Some(refused) if refused.is_about_access() => {
-            error.context("grant the changeStream and find actions, as the read role does")
-        }
-        _ => error,
+        _ => advise_if_denied(
+            error,
+            "grant the changeStream and find actions, as the read role does",
+        ),
     }
 }
