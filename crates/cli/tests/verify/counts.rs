@@ -1,4 +1,4 @@
-//! `--count-only` counts, and does not take the count that a server keeps.
+//! No verdict rests on the count that a server keeps.
 
 use bson::{doc, rawdoc};
 
@@ -18,6 +18,15 @@ fn a_count_that_a_crash_left_wrong_is_not_trusted() {
     let kept = Place::new(&server, "crashed").collection("c").estimated_document_count().run();
     assert_eq!(kept.unwrap(), 0);
     case.verify(&["--count-only"]).expect(&["c document count"]);
+    assert_eq!(case.verify(&["--sample=5"]).exits(1).differences.len(), 300);
+
+    // Nor does the wrong count make a faithful copy different, or hide a later loss.
+    case.target.insert("c", (0..300).map(|n| rawdoc! { "_id": n }));
+    case.verify(&["--count-only"]).exits(3);
+    case.verify(&["--sample=5"]).exits(3);
+    case.expect_every_way(&[], &[]);
+    case.target.delete("c", 7);
+    case.expect_every_way(&[], &["c missing 7"]);
 }
 
 #[test]
