@@ -14,7 +14,7 @@ use bson::RawDocumentBuf;
 
 use self::feed::Feed;
 pub use self::table::*;
-use crate::model::{Namespace, Remark, Rules};
+use crate::model::{Namespace, Remark, Rules, Side};
 
 /// A store of collections: one side of a comparison. It is only ever read.
 ///
@@ -54,6 +54,12 @@ pub trait Endpoint: Send + Sync {
     /// How it is coping with its load just now.
     fn health(&self) -> Result<Health> {
         Ok(Health::default())
+    }
+
+    /// Returns whether a request has had no answer since the last call, and forgets that. A store
+    /// that was given up for an outage is then asked again.
+    fn take_unanswered(&self) -> bool {
+        false
     }
 
     /// What the report must say about this side, once it has been read.
@@ -137,6 +143,21 @@ impl Stalled {
     /// For a request, such as "aggregate on shop.orders", that was silent for that long.
     pub fn after(request: impl Display, silence: Duration) -> Self {
         Self(format!("no answer to {request} for {} s", silence.as_secs()))
+    }
+
+    /// Makes an attempt up to [`Self::TRIES`] times while it stalls, and warns of each retry. The
+    /// warning names the side, if one is given.
+    pub fn retry<T>(side: Option<Side>, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+        for _ in 1..Self::TRIES {
+            match attempt() {
+                Err(error) if error.is::<Self>() => {
+                    let side = side.map(|side| format!("{side}: ")).unwrap_or_default();
+                    tracing::warn!("{side}{error:#}; trying again");
+                }
+                outcome => return outcome,
+            }
+        }
+        attempt()
     }
 
     /// An error that is both this and [`Transient`], so that nothing takes it for a refusal.

@@ -3,6 +3,8 @@
 //! The retry is made here and not by the engine, which would start a whole scan again for one page.
 
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Error, Result, anyhow, bail};
@@ -20,11 +22,18 @@ pub struct Deadline {
     follows: bool,
     /// Why every request now fails at once. Otherwise each collection would wait in turn.
     given_up: OnceLock<String>,
+    has_unanswered: AtomicBool,
 }
 
 impl Deadline {
     pub fn new(side: Side, stall_timeout: Duration, follows: bool) -> Self {
-        Self { side, stall_timeout, follows, given_up: OnceLock::new() }
+        Self {
+            side,
+            stall_timeout,
+            follows,
+            given_up: OnceLock::new(),
+            has_unanswered: false.into(),
+        }
     }
 
     /// Fails if the store has been given up, so that no request is sent.
@@ -39,20 +48,19 @@ impl Deadline {
     }
 
     /// Makes an attempt again if it stalls. The last failure is not one that the engine retries.
-    pub fn retry<T>(&self, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
-        for _ in 1..Stalled::TRIES {
-            match attempt() {
-                Err(error) if error.is::<Stalled>() => {
-                    tracing::warn!("{}: {error:#}; trying again", self.side);
-                }
-                outcome => return outcome,
-            }
-        }
-        attempt().map_err(|error| if error.is::<Stalled>() { self.give_up(&error) } else { error })
+    pub fn retry<T>(&self, attempt: impl FnMut() -> Result<T>) -> Result<T> {
+        Stalled::retry(Some(self.side), attempt)
+            .map_err(|error| if error.is::<Stalled>() { self.give_up(&error) } else { error })
+    }
+
+    /// Whether a request has been given up since the last call.
+    pub fn take_unanswered(&self) -> bool {
+        self.has_unanswered.swap(false, Relaxed)
     }
 
     /// Makes later requests fail at once, unless the run follows. Gives the error for this one.
     pub fn give_up(&self, error: &Error) -> Error {
+        self.has_unanswered.store(true, Relaxed);
         if !self.follows {
             self.given_up.get_or_init(|| format!("given up after {error:#}"));
         }

@@ -2,6 +2,8 @@
 
 use std::ops::ControlFlow;
 use std::sync::LazyLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Error, Result, anyhow};
@@ -56,6 +58,8 @@ pub struct Connection {
     watchdog: Watchdog,
     pub(super) unavailable_since: Mutex<Option<Instant>>,
     pub(super) gave_up: Mutex<Option<String>>,
+    /// Whether a request has stalled, or failed because the deployment was away for too long.
+    has_unanswered: AtomicBool,
 }
 
 /// A command that returns a cursor.
@@ -79,13 +83,7 @@ impl<'a> Query<'a> {
 impl Connection {
     /// Connects and authenticates, so that a wrong address or password is known at once.
     pub fn open(uri: &str, settings: &MongoSettings) -> Result<Self> {
-        for _ in 1..Stalled::TRIES {
-            match Self::open_once(uri, settings) {
-                Err(error) if error.is::<Stalled>() => tracing::warn!("{error:#}; trying again"),
-                outcome => return outcome,
-            }
-        }
-        Self::open_once(uri, settings)
+        Stalled::retry(None, || Self::open_once(uri, settings))
     }
 
     fn open_once(uri: &str, settings: &MongoSettings) -> Result<Self> {
@@ -142,8 +140,15 @@ impl Connection {
                 watchdog,
                 unavailable_since: Mutex::new(None),
                 gave_up: Mutex::new(None),
+                has_unanswered: AtomicBool::new(false),
             })
         })
+    }
+
+    /// Whether a request has had no answer since the last call. Requests are then sent again.
+    pub fn take_unanswered(&self) -> bool {
+        self.end_outage();
+        self.has_unanswered.swap(false, Relaxed)
     }
 
     pub fn is_router(&self) -> bool {
@@ -229,7 +234,10 @@ impl Connection {
         request: &Request,
         operation: impl Future<Output = mongodb::error::Result<T>>,
     ) -> Result<mongodb::error::Result<T>> {
-        self.watchdog.send(request, operation).await.map_err(Stalled::into_transient)
+        self.watchdog.send(request, operation).await.map_err(|stalled| {
+            self.has_unanswered.store(true, Relaxed);
+            stalled.into_transient()
+        })
     }
 
     /// Marks an operation's failure as worth another try or not. Once the deployment has been away
@@ -258,6 +266,7 @@ impl Connection {
                 if unavailable_since.get_or_insert(started).elapsed() >= LONGEST_OUTAGE
                     || started.elapsed() >= LONGEST_OUTAGE =>
             {
+                self.has_unanswered.store(true, Relaxed);
                 let seconds = LONGEST_OUTAGE.as_secs();
                 let why =
                     || format!("no member was reachable and up to date for {seconds} s: {message}");

@@ -270,6 +270,10 @@ impl Endpoint for Deployment {
         self.read_health()
     }
 
+    fn take_unanswered(&self) -> bool {
+        self.connection.take_unanswered()
+    }
+
     fn disclosure(&self) -> Disclosure {
         let election = self
             .primary_changed()

@@ -62,6 +62,11 @@ impl Bucket {
         Ok(Self { store, name, root: Path::parse(prefix)?, deadline: Some(deadline) })
     }
 
+    /// Whether a request has been given up since the last call, because it kept stalling.
+    pub fn take_unanswered(&self) -> bool {
+        self.deadline.as_ref().is_some_and(Deadline::take_unanswered)
+    }
+
     /// What the user would call an object or a folder.
     pub fn name_of(&self, path: &Path) -> String {
         format!("{}/{path}", self.name).trim_end_matches('/').into()

@@ -148,6 +148,10 @@ impl Endpoint for Export {
         Ok(Box::new(files?))
     }
 
+    fn take_unanswered(&self) -> bool {
+        self.bucket.take_unanswered()
+    }
+
     fn disclosure(&self) -> Disclosure {
         let (folders, seen, interval) = (self.folders.lock(), self.seen.lock(), self.interval());
         let views = folders.iter().filter(|(_, folder)| folder.content == Content::Nothing);

@@ -42,7 +42,7 @@ impl Connection {
     }
 
     /// Lets other requests be sent again, after an outage that made the connection give up.
-    pub(super) fn end_outage(&self) {
+    pub fn end_outage(&self) {
         if self.gave_up.lock().take().is_some() {
             *self.unavailable_since.lock() = None;
         }
