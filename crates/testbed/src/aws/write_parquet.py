@@ -16,6 +16,8 @@ from pyarrow import fs, parquet
 def column(kind, values):
     if kind == "decimal":
         return pa.array([value and Decimal(value) for value in values], pa.decimal128(38, 10))
+    if kind == "hex_string":  # Text from its bytes, which need not be UTF-8.
+        return pa.array([bytes.fromhex(value) for value in values], pa.binary()).view(pa.string())
     if kind == "list":
         return pa.array(values)
     return pa.array(values, pa.type_for_alias(kind))

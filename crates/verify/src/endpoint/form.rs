@@ -23,6 +23,11 @@ pub trait Form: Send + Sync {
         Sides::new(shape).transpose()
     }
 
+    /// Whether the target holds only the start of this document, so that no field can be judged.
+    fn is_cut_short(&self, _target: &[u8]) -> Result<bool> {
+        Ok(false)
+    }
+
     /// Every key that a side might store a document of this key under, if they can be listed.
     fn stored_keys(&self, side: Side, key: &Value) -> Option<Vec<Value>>;
 

@@ -1,16 +1,32 @@
 //! Tells from two addresses whether a run involves DynamoDB or Parquet.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use walkdir::WalkDir;
 
 use super::is_mongodb_uri;
-use crate::model::Sides;
+use crate::model::{Side, Sides};
 
 pub(crate) const DYNAMODB_SCHEME: &str = "dynamodb://";
 pub(crate) const S3_SCHEME: &str = "s3://";
 pub(crate) const PARQUET_SUFFIX: &str = ".parquet";
 /// How deep an export's files can lie: under a database, a collection, and folders down to the hour.
 pub const EXPORT_DEPTH: usize = 7;
+
+pub(crate) const CSV_IS_NOT_READ: &str = "this is CSV, which AWS DMS writes by default and \
+    bsonhash cannot read; set DataFormat=parquet on the task's S3 endpoint, and export again into \
+    an empty folder";
+
+/// Whether a file is named as DMS names CSV, gzipped or not: `LOAD00000001.csv` in a full load, and
+/// `20260131-235959999.csv` for changes.
+pub(crate) fn is_dms_csv(name: &str) -> bool {
+    let Some(stem) = name.strip_suffix(".gz").unwrap_or(name).strip_suffix(".csv") else {
+        return false;
+    };
+    let is_counter = |text: &str| text.len() >= 8 && text.bytes().all(|it| it.is_ascii_hexdigit());
+    let is_load = stem.split_once("LOAD").is_some_and(|(_, counter)| is_counter(counter));
+    let mut parts = stem.split('-').map(|part| part.len() >= 6 && part.parse::<u64>().is_ok());
+    is_load || (parts.next() == Some(true) && parts.next() == Some(true))
+}
 
 /// A store that cannot hold BSON.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,7 +40,9 @@ pub enum Store {
 impl Store {
     /// The one that a run involves, if any. An error if it is not paired as it must be.
     pub fn between(addresses: &Sides<String>) -> Result<Option<Self>> {
-        let (store, mongodb) = match (Self::at(&addresses.source), Self::at(&addresses.target)) {
+        let stores = Sides::new(|side| Self::at(&addresses[side]));
+        let stores = (stores.source.context(Side::Source)?, stores.target.context(Side::Target)?);
+        let (store, mongodb) = match stores {
             (None, None) => return Ok(None),
             (_, Some(Self::DynamoDb)) => bail!("DynamoDB can only be the source; name it first"),
             (Some(Self::Parquet), _) => {
@@ -41,19 +59,28 @@ impl Store {
         Ok(Some(store))
     }
 
-    fn at(address: &str) -> Option<Self> {
-        let holds = |depth, suffixes: &[&str]| {
-            let files = WalkDir::new(address).max_depth(depth).follow_links(true).into_iter();
-            let mut names = files.flatten().map(|it| it.file_name().to_string_lossy().into_owned());
-            names.any(|name| suffixes.iter().any(|it| name.ends_with(it)))
-        };
-        let holds_parquet =
-            || !holds(2, &[".bson", ".bson.gz"]) && holds(EXPORT_DEPTH, &[PARQUET_SUFFIX]);
+    /// The one at an address, if any. A folder of DMS's CSV is an error, since it is no dump either.
+    fn at(address: &str) -> Result<Option<Self>> {
         if address.starts_with(DYNAMODB_SCHEME) {
-            return Some(Self::DynamoDb);
+            return Ok(Some(Self::DynamoDb));
         }
-        let is_export = address.starts_with(S3_SCHEME) || holds_parquet();
-        is_export.then_some(Self::Parquet)
+        if address.starts_with(S3_SCHEME) {
+            return Ok(Some(Self::Parquet));
+        }
+        let find = |depth, is_wanted: fn(&str) -> bool| {
+            let files = WalkDir::new(address).max_depth(depth).follow_links(true).into_iter();
+            files.flatten().find(|file| is_wanted(&file.file_name().to_string_lossy()))
+        };
+        if find(2, |name| name.ends_with(".bson") || name.ends_with(".bson.gz")).is_some() {
+            return Ok(None);
+        }
+        if find(EXPORT_DEPTH, |name| name.ends_with(PARQUET_SUFFIX)).is_some() {
+            return Ok(Some(Self::Parquet));
+        }
+        match find(EXPORT_DEPTH, is_dms_csv) {
+            Some(file) => bail!("{}: {CSV_IS_NOT_READ}", file.path().display()),
+            None => Ok(None),
+        }
     }
 
     /// What messages call it.

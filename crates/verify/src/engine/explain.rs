@@ -13,8 +13,8 @@ use super::unit::KindSink;
 use crate::diff::fields;
 use crate::endpoint::form::Form;
 use crate::endpoint::{Entry, normalized};
-use crate::model::report::{FieldChange, Kind};
-use crate::model::{Side, Sides, Value};
+use crate::model::report::{Change, FieldChange, Kind};
+use crate::model::{Side, Sides, Value, raw};
 
 const BATCH_DOCUMENTS: usize = 1000;
 /// A batch aims at half of this, and stops fetching once it holds as much.
@@ -93,6 +93,10 @@ impl<'p, 'a> Explainer<'p, 'a> {
     fn changes(&self, documents: Sides<&[u8]>) -> Result<Vec<FieldChange>> {
         let rules = &self.pair.reading.rules;
         let Some(form) = &self.form else { return fields::changes(documents, rules) };
+        if form.is_cut_short(documents.target)? {
+            let types = Sides::new(|_| bsonhash::type_name(raw::OBJECT));
+            return Ok(vec![FieldChange { path: String::new(), change: Change::CutShort, types }]);
+        }
         let shaped = form.reconcile(documents)?;
         let mut changes = fields::changes(Sides::new(|side| &shaped[side][..]), rules)?;
         changes.iter_mut().for_each(normalized::forget_number_types);

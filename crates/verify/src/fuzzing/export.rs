@@ -9,8 +9,9 @@ use super::generate::{self, Node, document, fields, has_dollar_name, nodes, seve
 use crate::endpoints::aws::{number, write};
 use crate::endpoints::parquet::column::Meaning;
 use crate::endpoints::parquet::flat::Flat;
-use crate::endpoints::parquet::json::{from_bson, from_text};
+use crate::endpoints::parquet::json::{from_bson, from_text, wrap_non_finite};
 use crate::endpoints::parquet::layout::Place;
+use crate::endpoints::parquet::truncated;
 use crate::model::raw::{self, OBJECT};
 use crate::model::{Rules, Value};
 
@@ -36,7 +37,12 @@ fn meaning(value: &Value) -> String {
 pub fn json(input: &[u8]) -> Result<()> {
     let read = |text: &[u8]| write::value(|out| from_text(text, out));
     let shape = |value: &Value| write::value(|out| from_bson(value.borrowed(), out)).unwrap();
-    match (read(input), serde_json::from_slice::<serde_json::Value>(input)) {
+    let wrapped = str::from_utf8(input).map(wrap_non_finite);
+    let strict = wrapped.as_ref().map_or(input, |text| text.as_bytes());
+    let parse = serde_json::from_slice::<serde_json::Value>;
+    assert!(strict == input || parse(input).is_err(), "JSON was rewritten");
+    assert!(truncated::stand_in(input).is_none() || read(input).is_err());
+    match (read(input), parse(strict)) {
         (Ok(ours), Ok(_)) => bsonhash::validate(&raw::object([("", ours)]).bytes).unwrap(),
         (Err(ours), Ok(_)) => assert!(ours.to_string().contains("NUL"), "{ours}"),
         (ours, Err(_)) => assert!(ours.is_err()),

@@ -1,6 +1,8 @@
 //! DynamoDB into MongoDB, and MongoDB into Parquet.
 
 #[cfg(feature = "aws")]
+mod dms;
+#[cfg(feature = "aws")]
 mod dynamodb;
 #[cfg(feature = "aws")]
 mod following;
@@ -15,9 +17,10 @@ mod stalls;
 #[cfg(feature = "aws")]
 mod verbose;
 
+use std::fs;
 use std::process::Command;
 
-use bsonhash_testbed::aws;
+use bsonhash_testbed::{aws, scratch_folder};
 
 use crate::support::{Outcome, command, verify_with};
 
@@ -47,6 +50,30 @@ fn each_store_has_its_side() {
     refused(MONGODB, DYNAMODB, &[]).says("DynamoDB can only be the source");
     refused(S3, MONGODB, &[]).says("Parquet files can only be the target");
     refused(DYNAMODB, S3, &[]).says("DynamoDB can only be compared with a MongoDB URI");
+}
+
+#[test]
+fn a_folder_of_csv_from_dms_is_named() {
+    let with_file = |path: &str| {
+        let folder = scratch_folder().unwrap();
+        let file = folder.path().join(path);
+        fs::create_dir_all(file.parent().unwrap()).unwrap();
+        fs::write(file, "0,0").unwrap();
+        folder
+    };
+    for path in [
+        "shop/c/LOAD00000001.csv",
+        "shop/c/SEGMENT1_LOAD0000000A.csv.gz",
+        "shop/c/2026/01/31/23/20260131-235959999.csv.gz",
+    ] {
+        let folder = with_file(path);
+        let said = format!("{path}: this is CSV, which AWS DMS writes by default");
+        let folder = folder.path().to_str().unwrap();
+        refused(MONGODB, folder, &[]).says("target: ").says(&said).says("DataFormat=parquet");
+        refused(folder, MONGODB, &[]).says("source: ").says(&said);
+    }
+    let other = with_file("shop/DOWNLOADS.csv");
+    refused(other.path().to_str().unwrap(), "absent", &[]).never_says("DMS");
 }
 
 #[test]

@@ -22,7 +22,7 @@ impl Case {
         tools::can_install("Parquet").then(|| Self { source, folder: scratch_folder().unwrap() })
     }
 
-    fn named(database: &str) -> Option<Self> {
+    pub fn named(database: &str) -> Option<Self> {
         Self::new(Place::new(&STOCK, database))
     }
 
@@ -31,7 +31,7 @@ impl Case {
         aws::write_parquet(&self.folder.path().join(self.source.name()), files).unwrap();
     }
 
-    fn verify(&self, flags: &[&str]) -> Outcome {
+    pub fn verify(&self, flags: &[&str]) -> Outcome {
         verify(&self.source.uri, self.folder.path().to_str().unwrap(), flags)
     }
 }
@@ -56,7 +56,7 @@ pub fn changes(path: &str, rows: &[(&str, i32, i32)]) -> Value {
     ] })
 }
 
-fn fields(outcome: &Outcome) -> Vec<String> {
+pub fn fields(outcome: &Outcome) -> Vec<String> {
     let fields =
         outcome.exits(1).differences.iter().flat_map(|it| it["fields"].as_array().unwrap());
     fields.map(|it| format!("{} {}", it["path"], it["change"]).replace('"', "")).collect()
@@ -264,7 +264,7 @@ fn what_cannot_be_read_is_named() {
     checked["options"] =
         json!({ "compression": "none", "write_page_checksum": true, "write_statistics": false });
     let files = [
-        (json!({ "path": "csv/LOAD00000001.csv", "text": "0,0" }), "unknown layout"),
+        (json!({ "path": "csv/LOAD00000001.csv", "text": "0,0" }), "this is CSV"),
         (load("spark/part-0000.parquet", 0..3), "unknown layout"),
         (
             json!({ "path": "text/LOAD00000001.parquet", "text": "not what it says" }),

@@ -116,6 +116,15 @@ fn a_wrong_place_is_named_and_a_profile_is_read() {
 }
 
 #[test]
+fn csv_is_named_with_its_cure() {
+    let Some(source) = exported("commas") else { return };
+    let csv = json!({ "path": "c/2026/01/31/20260131-235959999.csv.gz", "text": "U,0,0" });
+    SERVER.write("commas/to here/commas", [csv]).unwrap();
+    let outcome = verify(SERVER.address(), &source);
+    outcome.exits(2).says("20260131-235959999.csv.gz: this is CSV").says("DataFormat=parquet");
+}
+
+#[test]
 fn files_that_arrive_or_are_replaced_during_a_run_are_noticed() {
     let Some(source) = exported("moving") else { return };
     let arriving = changes("c/20260101-000000000.parquet", &[("D", 1, 0)]);

@@ -15,7 +15,7 @@ use super::column::{Cell, Column, MILLISECOND};
 use super::flat;
 use super::history::{IdType, Operation};
 use super::layout::Place;
-use super::schema::{Columns, Data, Mode};
+use super::schema::{self, Columns, DOCUMENT_COLUMN, Data, Identified, Mode};
 use super::window::Window;
 use crate::endpoints::aws::write;
 use crate::model::Value;
@@ -47,6 +47,8 @@ pub struct Row<'a> {
     pub committed: Option<i64>,
     pub key: Value,
     pub id_type: IdType,
+    /// Whether its `_doc` ends early.
+    pub is_truncated: bool,
     pub shaped: &'a [u8],
 }
 
@@ -83,6 +85,7 @@ impl File {
         object: &ObjectMeta,
         place: &Place,
         commit_time_column: Option<&str>,
+        ignored_fields: &[String],
     ) -> Result<Self> {
         reading(bucket, object, || {
             let (_, footer) = footer(bucket, object, TAIL)?;
@@ -100,8 +103,8 @@ impl File {
                 (footer.row_groups().iter().map(memory).max().unwrap_or(0) >> 20) as u32;
             let about = footer.file_metadata();
             ensure!(about.num_rows() == rows as i64, "its footer is corrupt");
-            let columns =
-                Columns::of(about.schema_descr(), *place != Place::Load, commit_time_column)?;
+            let (schema, is_change) = (about.schema_descr(), *place != Place::Load);
+            let columns = Columns::of(schema, is_change, commit_time_column, ignored_fields)?;
             Ok(Self {
                 object: object.clone(),
                 place: place.clone(),
@@ -156,6 +159,9 @@ struct GroupReader<'a> {
     columns: Vec<Column>,
     /// In table mode, the columns that count: their ranks and their places in the file.
     ranked: Vec<(usize, usize)>,
+    /// In table mode, a column called `_doc`, and the names of the others that count. If it holds
+    /// JSON, the file is in document mode after all.
+    doubtful: Option<(usize, Vec<&'a str>)>,
     batch_rows: u64,
     next: u64,
 }
@@ -174,11 +180,17 @@ impl<'a> GroupReader<'a> {
         let stride = |index| ((READ_AHEAD as f64 * share(index)) as u64).clamp(TAIL, READ_AHEAD);
         let columns =
             (0..group.num_columns()).map(|it| Column::open(window, group, it, stride(it)));
-        let mut ranked = Vec::new();
+        let (mut ranked, mut doubtful) = (Vec::new(), None);
         if let (Mode::Table(flat), Data::Table(own)) = (mode, &file.columns.data) {
             ranked
                 .extend(own.iter().filter_map(|(index, name, _)| Some((flat.rank(name)?, *index))));
             ranked.sort_unstable();
+            let compared = || own.iter().filter(|(_, name, _)| flat.rank(name).is_some());
+            doubtful = compared().find(|it| it.1 == DOCUMENT_COLUMN).and_then(|document| {
+                let is_other = |name: &&str| *name != DOCUMENT_COLUMN && !flat::is_id(name);
+                let others = Vec::from_iter(compared().map(|it| &*it.1).filter(is_other));
+                (!others.is_empty()).then_some((document.0, others))
+            });
         }
         let row_size = (group.total_byte_size() / group.num_rows().max(1)).max(1) as usize;
         let batch_rows = (BATCH_BYTES / row_size).clamp(1, BATCH_ROWS) as u64;
@@ -187,6 +199,7 @@ impl<'a> GroupReader<'a> {
             mode,
             columns: columns.collect::<Result<_>>()?,
             ranked,
+            doubtful,
             batch_rows,
             next: first,
         })
@@ -226,24 +239,29 @@ impl<'a> GroupReader<'a> {
             (_, true) => bail!("its operation is not I, U or D"),
             (_, false) => bail!("its operation is not I, in a full load"),
         };
-        let (key, id_type) = match (self.mode, data) {
+        let Identified { key, id_type, is_truncated } = match (self.mode, data) {
             (Mode::Documents(_), Data::Documents { document, id }) => {
                 let id = id.map(|it| cell(Some(it))).transpose()?;
                 self.mode.write_json(cell(Some(*document))?, id, out)?
             }
             (Mode::Table(flat), Data::Table(_)) => {
+                if let Some((document, others)) = &self.doubtful {
+                    let text = cell(Some(*document))?.and_then(Cell::text).unwrap_or_default();
+                    ensure!(!text.starts_with(b"{"), schema::added_columns(others));
+                }
                 write::object(out, |out| {
                     self.ranked.iter().try_for_each(|&(rank, column)| {
                         cell(Some(column))?.map_or(Ok(()), |it| flat.write_cell(rank, it, out))
                     })
                 })?;
-                (self.mode.key(out)?, flat::id_type(out)?)
+                let (key, id_type) = (self.mode.key(out)?, flat::id_type(out)?);
+                Identified { key, id_type, is_truncated: false }
             }
             _ => bail!("unknown layout: it is in document mode, and other files in table mode"),
         };
         let commit_time = commit_time.filter(|_| is_change);
         let committed = commit_time.map(|it| milliseconds(cell(Some(it))?)).transpose()?;
-        Ok(Row { number, operation, committed, key, id_type, shaped: out })
+        Ok(Row { number, operation, committed, key, id_type, is_truncated, shaped: out })
     }
 }
 

@@ -54,7 +54,8 @@ fn paths_of(name: &str) -> Vec<String> {
     [vec![name.into()], unprefixed(name, OBJECT_ID_PREFIX), unprefixed(name, ARRAY_PREFIX)].concat()
 }
 
-fn is_within(path: &str, outer: &str) -> bool {
+/// Whether a dotted path is `outer`, or leads into it.
+pub fn is_within(path: &str, outer: &str) -> bool {
     path.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
 }
 

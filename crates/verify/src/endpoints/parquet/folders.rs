@@ -10,6 +10,7 @@ use object_store::path::Path;
 use super::bucket::Bucket;
 use super::layout::{self, Place};
 use crate::endpoint::{Content, Endpoint, Transient};
+use crate::endpoints::stores::{CSV_IS_NOT_READ, is_dms_csv};
 use crate::model::namespace::Scope;
 use crate::model::{Namespace, Side};
 
@@ -64,29 +65,53 @@ impl Folder {
     }
 }
 
-/// The export's folders. DMS makes none for an empty collection or a view, so each of the source's
-/// collections has one here, if only an empty one.
-pub fn list(bucket: &Bucket, source: &dyn Endpoint, scope: &Scope) -> Result<Folders> {
-    let mut folders = find_objects(bucket, scope)?;
+/// The export's folders, and the names of DMS's control tables, which are not among them.
+///
+/// DMS makes no folder for an empty collection or a view, so each of the source's collections has
+/// one here, if only an empty one.
+pub fn list(
+    bucket: &Bucket,
+    source: &dyn Endpoint,
+    scope: &Scope,
+) -> Result<(Folders, BTreeSet<Namespace>)> {
+    let expected = source_collections(source, scope)?;
+    let (mut folders, mut control_tables) = find_objects(bucket, scope, &expected)?;
+    for (name, content) in expected {
+        let folder = folder(&mut folders, bucket, name)?;
+        if content != Content::Nothing || folder.objects.is_empty() {
+            folder.content = content;
+        }
+    }
+    control_tables.retain(|name| scope.target_name(Side::Target, name).is_some());
+    Ok((folders, control_tables))
+}
+
+/// What each of the source's selected collections holds, by its name in the export.
+fn source_collections(
+    source: &dyn Endpoint,
+    scope: &Scope,
+) -> Result<BTreeMap<Namespace, Content>> {
+    let mut collections = BTreeMap::new();
     for database in scope.databases(Side::Source, || source.databases())? {
         let listings = match source.list(&database) {
             Err(error) if error.is::<Transient>() => return Err(error.context(Side::Source)),
             // The engine lists the source too, and reports a database that cannot be listed.
             listings => listings.unwrap_or_default(),
         };
-        for listing in listings {
-            if let Some(name) = scope.target_name(Side::Source, &listing.namespace) {
-                let folder = folder(&mut folders, bucket, name)?;
-                if listing.content != Content::Nothing || folder.objects.is_empty() {
-                    folder.content = listing.content;
-                }
-            }
-        }
+        collections.extend(listings.into_iter().filter_map(|listing| {
+            Some((scope.target_name(Side::Source, &listing.namespace)?, listing.content))
+        }));
     }
-    Ok(folders)
+    Ok(collections)
 }
 
-fn find_objects(bucket: &Bucket, scope: &Scope) -> Result<Folders> {
+/// Sorts the objects into folders, and names the control tables. A name that the source has too is
+/// never taken for one of DMS's own.
+fn find_objects(
+    bucket: &Bucket,
+    scope: &Scope,
+    expected: &BTreeMap<Namespace, Content>,
+) -> Result<(Folders, BTreeSet<Namespace>)> {
     let unknown = |object: &ObjectMeta| unknown_layout(bucket, object);
     let mut is_named = true;
     let databases = scope.databases(Side::Target, || {
@@ -94,17 +119,24 @@ fn find_objects(bucket: &Bucket, scope: &Scope) -> Result<Folders> {
         let (folders, objects) = bucket.top()?;
         objects.iter().filter(|it| !layout::is_clutter(it)).try_for_each(unknown)?;
         let names = folders.iter().filter_map(Path::filename);
-        Ok(names.filter(|it| !layout::is_control_folder(it)).map(String::from).collect())
+        let is_database = |name: &&str| {
+            !layout::is_control_folder(name) || expected.keys().any(|it| it.database == *name)
+        };
+        Ok(names.filter(is_database).map(String::from).collect())
     })?;
     let (mut folders, mut searched) = (Folders::new(), BTreeSet::new());
+    let mut control_tables = BTreeSet::new();
     for database in &databases {
         let path = bucket.folder(&[database])?;
         for object in bucket.list(&path)?.into_iter().filter(|it| !layout::is_clutter(it)) {
             match within(&path, &object).split_once('/') {
                 Some((name, _)) => {
-                    folder(&mut folders, bucket, Namespace::new(database, name))?
-                        .objects
-                        .push(object);
+                    let name = Namespace::new(database, name);
+                    if layout::is_control_table(&name.collection) && !expected.contains_key(&name) {
+                        control_tables.insert(name);
+                    } else {
+                        folder(&mut folders, bucket, name)?.objects.push(object);
+                    }
                 }
                 None => unknown(&object)?,
             }
@@ -114,7 +146,7 @@ fn find_objects(bucket: &Bucket, scope: &Scope) -> Result<Folders> {
     let searched = searched.into_iter().reduce(|a, b| format!("{a} or {b}"));
     let searched = searched.unwrap_or_else(|| bucket.name_of(&bucket.root));
     ensure!(!folders.is_empty(), "there are no files in {searched}; {EXPECTED}");
-    Ok(folders)
+    Ok((folders, control_tables))
 }
 
 fn folder<'f>(
@@ -136,5 +168,7 @@ fn within<'a>(folder: &Path, object: &'a ObjectMeta) -> &'a str {
 }
 
 fn unknown_layout(bucket: &Bucket, object: &ObjectMeta) -> Result<()> {
-    bail!("{}: unknown layout; {EXPECTED}", bucket.name_of(&object.location))
+    let name = bucket.name_of(&object.location);
+    ensure!(!object.location.filename().is_some_and(is_dms_csv), "{name}: {CSV_IS_NOT_READ}");
+    bail!("{name}: unknown layout; {EXPECTED}")
 }

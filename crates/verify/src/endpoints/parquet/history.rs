@@ -28,11 +28,14 @@ pub struct Locator {
     pub id_type: IdType,
     /// Whether it is one of the changes to compare, if only some are.
     pub is_selected: bool,
+    /// Whether its `_doc` ends early.
+    pub is_truncated: bool,
 }
 
 impl Locator {
     pub fn pack(self) -> u64 {
-        self.number << 5
+        self.number << 6
+            | u64::from(self.is_truncated) << 5
             | (self.operation as u64) << 3
             | (self.id_type as u64) << 1
             | u64::from(self.is_selected)
@@ -41,7 +44,8 @@ impl Locator {
     pub fn unpack(bits: u64) -> Self {
         use Operation::{Delete, Insert, Load, Update};
         Self {
-            number: bits >> 5,
+            number: bits >> 6,
+            is_truncated: bits >> 5 & 1 != 0,
             operation: [Load, Insert, Update, Delete][(bits >> 3 & 3) as usize],
             id_type: [IdType::Unknown, IdType::String, IdType::Other][(bits >> 1 & 3) as usize],
             is_selected: bits & 1 != 0,

@@ -4,7 +4,10 @@
 //! `serde_json` parses the text, and `bson` reads all but the commonest type wrappers. What is ours
 //! is writing BSON as the text is parsed: `bson` would need a tree, which drops repeated names and
 //! would be most of a run's time, and it does not know the legacy wrappers.
+//!
+//! Legacy writers also print a double that is not finite as a bare word, which is not JSON.
 
+use std::borrow::Cow;
 use std::ffi::CStr;
 use std::fmt;
 
@@ -22,6 +25,8 @@ use crate::model::Value;
 use crate::model::raw::{self, ARRAY, CODE_WITH_SCOPE, OBJECT};
 
 const REGULAR_EXPRESSION: u8 = ElementType::RegularExpression as u8;
+/// How C and JavaScript print the doubles that are not finite. Each can follow a minus sign.
+const NON_FINITE: [&str; 4] = ["nan", "inf", "NaN", "Infinity"];
 
 pub fn from_bson(value: Value<&[u8]>, out: &mut Vec<u8>) -> Result<u8> {
     match value.kind {
@@ -54,14 +59,52 @@ pub fn from_bson(value: Value<&[u8]>, out: &mut Vec<u8>) -> Result<u8> {
 
 /// If it fails it appends nothing, and its error quotes none of the text.
 pub fn from_text(text: &[u8], out: &mut Vec<u8>) -> Result<u8> {
+    let text = str::from_utf8(text)?;
+    // Only a text that is not JSON as it stands is searched for bare words.
+    parse(text, out).or_else(|error| match wrap_non_finite(text) {
+        Cow::Owned(wrapped) => parse(&wrapped, out),
+        Cow::Borrowed(_) => Err(error),
+    })
+}
+
+fn parse(text: &str, out: &mut Vec<u8>) -> Result<u8> {
     let start = out.len();
-    let mut parser = serde_json::Deserializer::from_str(str::from_utf8(text)?);
+    let mut parser = serde_json::Deserializer::from_str(text);
     let parsed = Any(out).deserialize(&mut parser).and_then(|kind| parser.end().map(|()| kind));
     parsed.inspect_err(|_| out.truncate(start)).map_err(|error| anyhow!("it is not JSON: {error}"))
 }
 
+/// Whether a character can be part of a number, or of a bare word such as `null`.
+pub fn is_in_word(character: char) -> bool {
+    character.is_ascii_alphanumeric() || matches!(character, '-' | '+' | '.')
+}
+
+/// Puts each of [`NON_FINITE`] that is outside a string in a `$numberDouble` wrapper.
+pub fn wrap_non_finite(text: &str) -> Cow<'_, str> {
+    let (mut wrapped, mut copied, mut at) = (String::new(), 0, 0);
+    let mut is_in_string = false;
+    while let Some(&byte) = text.as_bytes().get(at) {
+        let mut length = 1;
+        match byte {
+            b'"' => is_in_string = !is_in_string,
+            b'\\' if is_in_string => length = 2,
+            _ if !is_in_string && is_in_word(byte.into()) => {
+                let word = text[at..].split(|it| !is_in_word(it)).next().unwrap_or_default();
+                length = word.len();
+                if NON_FINITE.contains(&word.strip_prefix('-').unwrap_or(word)) {
+                    wrapped.extend([&text[copied..at], r#"{"$numberDouble":""#, word, r#""}"#]);
+                    copied = at + length;
+                }
+            }
+            _ => {}
+        }
+        at += length;
+    }
+    if copied == 0 { text.into() } else { (wrapped + &text[copied..]).into() }
+}
+
 /// Appends any value, and gives its type.
-struct Any<'a>(&'a mut Vec<u8>);
+pub(super) struct Any<'a>(pub &'a mut Vec<u8>);
 
 impl<'de> DeserializeSeed<'de> for Any<'_> {
     type Value = u8;
@@ -288,6 +331,21 @@ mod tests {
         let code = stored(RawJavaScriptCodeWithScope { code: "f".into(), scope });
         assert_eq!(parsed(r#"{"$code": "f", "$scope": {"a": 1, "b": 2.0, "c": 3}}"#), code);
         assert_ne!(parsed(r#"{"$code": "f", "$scope": {"a": 1, "b": 2.5, "c": 3}}"#), code);
+    }
+
+    #[test]
+    fn bare_words_are_doubles_only_outside_strings() {
+        let text = r#"{"nan": [nan,-nan, NaN, -NaN, inf, -inf, Infinity, -Infinity],
+            "é": "\" inf \\", "s": "nan", "last":inf}"#;
+        let (nan, inf) = (f64::NAN, f64::INFINITY);
+        let expected = rawdoc! {
+            "nan": [nan, nan, nan, nan, inf, -inf, inf, -inf],
+            "é": "\" inf \\", "s": "nan", "last": inf,
+        };
+        assert_eq!(parsed(text), stored(expected));
+        for text in ["{nan: 1}", "[nano]", "[1nan]", "[--inf]", "[inf.0]", "[nan nan]"] {
+            assert!(from_text(text.as_bytes(), &mut Vec::new()).is_err(), "{text}");
+        }
     }
 
     #[test]

@@ -28,7 +28,13 @@ pub fn is_clutter(object: &ObjectMeta) -> bool {
 
 /// Whether a folder beside the databases is one of DMS's own.
 pub fn is_control_folder(name: &str) -> bool {
-    name.starts_with("awsdms_") || name == "s3_validation_failures"
+    is_control_table(name) || name == "s3_validation_failures"
+}
+
+/// Whether a collection's name is that of a control table, such as `awsdms_status`. A task's
+/// `ControlSchema` can put those in a folder of any name, even a database's.
+pub fn is_control_table(name: &str) -> bool {
+    name.starts_with("awsdms_")
 }
 
 impl Place {

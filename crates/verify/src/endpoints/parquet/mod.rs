@@ -11,6 +11,7 @@ mod key;
 pub(crate) mod layout;
 mod schema;
 mod table;
+pub(crate) mod truncated;
 mod wanted;
 mod window;
 
@@ -83,6 +84,10 @@ struct Seen {
     has_new_folder: bool,
     /// For each collection, the first key whose rows may be of several documents.
     twins: BTreeMap<Namespace, Value>,
+    /// The collections in which some document's latest row was cut short.
+    truncated: BTreeSet<Namespace>,
+    /// DMS's control tables, which were passed over.
+    control_tables: BTreeSet<Namespace>,
 }
 
 impl Export {
@@ -111,7 +116,8 @@ impl Endpoint for Export {
     }
 
     fn refresh(&self) -> Result<()> {
-        let now = folders::list(&self.bucket, &*self.source, &self.scope)?;
+        let (now, control_tables) = folders::list(&self.bucket, &*self.source, &self.scope)?;
+        self.seen.lock().control_tables = control_tables;
         let mut before = self.folders.lock();
         let mut new =
             now.iter().filter(|(name, _)| !before.is_empty() && !before.contains_key(name));
@@ -158,6 +164,11 @@ impl Endpoint for Export {
         let view =
             |(name, _)| Code::NotCompared.says(format!("{name} is a view, which no export holds"));
         let mut remarks = Vec::from_iter(views.map(view));
+        let tables = Vec::from_iter(seen.control_tables.iter().map(Namespace::to_string));
+        if !tables.is_empty() {
+            let text = format!("DMS's control tables were passed over: {}", tables.join(", "));
+            remarks.push(Code::ToolData.says(text));
+        }
         let is_once = !self.settings.is_followed;
         if interval.is_some() {
             remarks.push(

@@ -1,18 +1,18 @@
 //! What the columns of a collection's files are for, and the form that follows from them.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use bsonhash::elements;
 use parquet::schema::types::SchemaDescriptor;
 
 use super::column::{Cell, Meaning};
 use super::flat::{self, Flat};
 use super::history::IdType;
-use super::{json, key};
+use super::{json, key, truncated};
 use crate::endpoints::aws::write;
 use crate::model::raw::{self, OBJECT};
 use crate::model::{Rules, Value};
 
-const DOCUMENT_COLUMN: &str = "_doc";
+pub const DOCUMENT_COLUMN: &str = "_doc";
 /// What the `_id` column of document mode goes by.
 const ID_COLUMNS: [&str; 3] = ["_id", "oid__id", "oid_id"];
 
@@ -31,7 +31,13 @@ pub enum Data {
 }
 
 impl Columns {
-    pub fn of(schema: &SchemaDescriptor, is_change: bool, time: Option<&str>) -> Result<Self> {
+    /// `time` names the column of commit times. `ignored` has the paths of `--ignore-field`.
+    pub fn of(
+        schema: &SchemaDescriptor,
+        is_change: bool,
+        time: Option<&str>,
+        ignored: &[String],
+    ) -> Result<Self> {
         let mut rest = Vec::new();
         for (index, column) in schema.columns().iter().enumerate() {
             let name = column.name().to_owned();
@@ -55,19 +61,36 @@ impl Columns {
         let (document, id) = (find(&[DOCUMENT_COLUMN]), find(&ID_COLUMNS));
         let others = Vec::from_iter(rest.iter().filter(|it| ![document, id].contains(&Some(it.0))));
         let has_id = rest.iter().any(|it| flat::is_id(&it.1));
+        let is_ignored = |name: &str| ignored.iter().any(|path| flat::is_within(name, path));
+        let added = Vec::from_iter(others.iter().map(|it| &*it.1).filter(|it| !is_ignored(it)));
+        // It can also be a table whose documents have a field called `_doc`. Its rows will show.
+        let may_be_table = has_id && (others.len() > 1 || is_ignored(DOCUMENT_COLUMN));
         let data = match document {
-            Some(document) if others.is_empty() => Data::Documents { document, id },
-            // With more columns it is a table, whose documents have a field called `_doc`.
-            Some(_) if others.len() == 1 || !has_id => bail!(
-                "unknown layout: it has a column {} beside _doc; if that is the commit time, name \
-                 it with --commit-time-column",
-                others[0].1
-            ),
+            Some(document) if added.is_empty() => Data::Documents { document, id },
+            Some(_) if !may_be_table => return Err(added_columns(&added)),
             _ if has_id => Data::Table(rest),
             _ => bail!("unknown layout: it has neither a _doc column nor one for _id"),
         };
         Ok(Self { operation, commit_time, data })
     }
+}
+
+/// The error for a file in document mode that has columns which no option accounts for.
+pub fn added_columns(names: &[&str]) -> Error {
+    let columns = if names.len() == 1 { "a column" } else { "the columns" };
+    anyhow!(
+        "unknown layout: it has {columns} {} beside _doc; name a commit time with \
+         --commit-time-column, and any other column that DMS adds with --ignore-field",
+        names.join(", ")
+    )
+}
+
+/// What a row shows beside its contents.
+pub struct Identified {
+    pub key: Value,
+    pub id_type: IdType,
+    /// Whether its `_doc` ends early.
+    pub is_truncated: bool,
 }
 
 /// How a collection was exported.
@@ -132,7 +155,7 @@ impl Mode {
         }
     }
 
-    /// Appends a row of document mode in the form. Gives its key, and the type of the `_id` in `json`.
+    /// Appends a row of document mode in the form. The type that it gives is of the `_id` in `json`.
     ///
     /// A deletion can lack `json`. `id` is the cell of the `_id` column, if the file has that.
     pub fn write_json(
@@ -140,25 +163,40 @@ impl Mode {
         json: Option<Cell>,
         id: Option<Option<Cell>>,
         out: &mut Vec<u8>,
-    ) -> Result<(Value, IdType)> {
+    ) -> Result<Identified> {
         let start = out.len();
         let text = json.map(|it| it.text().context("its _doc is not text")).transpose()?;
         let text = text.filter(|it| !it.is_empty()).unwrap_or(b"{}");
-        let kind = json::from_text(text, out).context("its _doc")?;
-        ensure!(kind == OBJECT, "its _doc is not a JSON object");
+        let is_truncated = match json::from_text(text, out) {
+            Ok(OBJECT) => false,
+            Ok(_) => bail!("its _doc is not a JSON object"),
+            Err(error) => {
+                out.extend(truncated::stand_in(text).ok_or(error).context("its _doc")?);
+                true
+            }
+        };
         let id_type = match raw::field(&out[start..], "_id")? {
             None => IdType::Unknown,
             Some(own) if own.kind == write::STRING => IdType::String,
             Some(_) => IdType::Other,
         };
-        ensure!(id_type != IdType::Unknown || id.flatten().is_some(), "it has no _id");
+        if id_type == IdType::Unknown && id.flatten().is_none() {
+            // Such a row could replace or delete any other, so none of them can be judged.
+            ensure!(
+                !is_truncated,
+                "its _doc is cut short before the end of its _id, so it could be any document's; {}",
+                truncated::LIKELY_CAUSE
+            );
+            bail!("it has no _id");
+        }
         let id = id.map(|cell| {
             let Some(cell) = cell else { return Ok(Value::NULL.owned()) };
             let cell = cell.text().map_or(cell, Cell::Text);
             key::through_text(write::value(|out| flat::write_value(cell, out))?.borrowed())
         });
         let ids = if let Self::Documents(ids) = self { *ids } else { IdPlace::Json };
-        Ok((settle_id(ids, id.transpose()?, start, out)?.context("it has no _id")?, id_type))
+        let key = settle_id(ids, id.transpose()?, start, out)?.context("it has no _id")?;
+        Ok(Identified { key, id_type, is_truncated })
     }
 
     /// Whether documents that MongoDB tells apart can share that key.

@@ -15,7 +15,7 @@ use super::history::{History, IdType, Locator, Operation};
 use super::layout::Place;
 use super::schema::{IdPlace, Mode};
 use super::wanted::Wanted;
-use super::{Export, key};
+use super::{Export, key, truncated};
 use crate::endpoint::form::Form;
 use crate::endpoint::{
     Account, Converted, Digest, DocumentSink, Entry, EntrySink, Facts, Part, Reading, Table,
@@ -60,7 +60,10 @@ fn repeats_id(export: &Export, files: &[File], mode: &Mode) -> Result<bool> {
     for file in files {
         let _room = export.room_for(file)?;
         file.read(&export.bucket, mode, 0..file.groups.len(), None, &mut |row| {
-            first = (row.operation != Operation::Delete).then_some(row.id_type);
+            // A row that was cut short may have lost its `_id` with the rest.
+            let is_silent = row.operation == Operation::Delete
+                || (row.is_truncated && row.id_type == IdType::Unknown);
+            first = (!is_silent).then_some(row.id_type);
             Ok(if first.is_none() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
         })?;
         if first.is_some() {
@@ -84,8 +87,9 @@ impl<'a> Files<'a> {
             reading.compared_before.as_ref().and_then(|before| Wanted::since(before, &listed));
         let wanted = new.unwrap_or_else(|| Wanted::at_first(&export.settings));
         wanted.narrow(&mut listed, time_column.is_some());
+        let ignored = reading.rules.ignored_fields();
         let open = |(place, object): &(Place, &_), deliver: &mut Deliver<File>| {
-            let _ = deliver(File::open(&export.bucket, object, place, time_column)?);
+            let _ = deliver(File::open(&export.bucket, object, place, time_column, &ignored)?);
             Ok(())
         };
         export.readers.gather(&listed, open, |mut file| {
@@ -184,9 +188,9 @@ impl<'a> Files<'a> {
     }
 
     fn locator(&self, file: &File, row: &Row) -> u64 {
-        let Row { number, operation, id_type, committed, .. } = *row;
-        Locator { number, operation, id_type, is_selected: self.wanted.selects(file, committed) }
-            .pack()
+        let Row { number, operation, id_type, is_truncated, committed, .. } = *row;
+        let is_selected = self.wanted.selects(file, committed);
+        Locator { number, operation, id_type, is_selected, is_truncated }.pack()
     }
 
     /// Gives each key's last change, even a deletion, or else each of its rows in the full load.
@@ -244,11 +248,17 @@ impl<'a> Files<'a> {
 
     /// Gives the documents that the files add up to.
     fn present(&self, measure: Measure, sink: &mut EntrySink) -> Result<()> {
-        let mut unless_deleted =
-            |entry: Entry<&[u8]>| match Locator::unpack(entry.locator).operation {
-                Operation::Delete => Ok(()),
-                _ => sink(entry),
-            };
+        let mut has_truncated = false;
+        let mut unless_deleted = |entry: Entry<&[u8]>| {
+            let row = Locator::unpack(entry.locator);
+            if row.operation == Operation::Delete {
+                return Ok(());
+            }
+            if row.is_truncated && !std::mem::replace(&mut has_truncated, true) {
+                self.export.seen.lock().truncated.insert(self.name.clone());
+            }
+            sink(entry)
+        };
         let Some(changed) = &self.form.changed else {
             return self.replay(measure, &mut unless_deleted);
         };
@@ -325,7 +335,13 @@ impl Table for Files<'_> {
 
     fn account(&self) -> Account {
         let mut account = Account::hashed_here("it is in files");
-        account.remarks.extend(self.export.seen.lock().twins.get(&self.name).map(|key| {
+        let seen = self.export.seen.lock();
+        if seen.truncated.contains(&self.name) {
+            let text =
+                format!("some rows have a _doc that is cut short; {}", truncated::LIKELY_CAUSE);
+            account.remarks.push(Code::CutShort.says(text));
+        }
+        account.remarks.extend(seen.twins.get(&self.name).map(|key| {
             Code::AmbiguousKeys.says(format!(
                 "the rows of {key} may be of several documents whose _ids are the same as text, \
                  which can hide a lost deletion"
@@ -360,6 +376,10 @@ impl Form for Exported {
         }
         out.extend(document);
         self.mode.key(document)
+    }
+
+    fn is_cut_short(&self, target: &[u8]) -> Result<bool> {
+        Ok(matches!(self.mode, Mode::Documents(_)) && truncated::is_marked(target)?)
     }
 
     fn stored_keys(&self, _side: Side, key: &Value) -> Option<Vec<Value>> {
