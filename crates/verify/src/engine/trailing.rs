@@ -3,11 +3,12 @@
 //! An export is always behind its source, so the sides are never still and the run is never "same".
 //! After a first comparison, each round compares the documents that new files touch. A difference
 //! counts once no file has had news of it for the longest allowed lag. The source's change stream
-//! shows the changes that are never exported.
+//! shows the changes that are never exported. A round that fails because a store did not answer is
+//! made again.
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 
 use super::Signal;
 use super::refresh::{Extent, Rescan};
@@ -25,18 +26,30 @@ impl Scheduler<'_, '_> {
     pub(super) fn trail(&mut self, max_lag: Duration, is_stopped: Signal) -> Result<Report> {
         self.say("following; Ctrl-C ends the run with a report after one more comparison");
         self.list_and_catch_up()?;
-        let mut outcome = match self.catalogs.remarks.problem() {
-            Some(why) => Err(anyhow::anyhow!("{why}")),
-            None => self.compare_what_is_new(),
-        };
+        if let Some(why) = self.catalogs.remarks.problem() {
+            return self.conclude_trailing(Err(anyhow!("{why}")));
+        }
+        self.context.keep_trying(true);
+        let mut outcome = self.compare_what_is_new();
         let (mut is_last, mut told) = (false, String::new());
-        while outcome.is_ok() && !is_last {
-            self.tell_how_things_stand(&mut told);
+        while !is_last {
+            let lacked_an_answer = self.take_unanswered();
+            match &outcome {
+                Ok(()) => self.tell_how_things_stand(&mut told),
+                // A store that did not answer may come back. Any other failure would only recur.
+                Err(error) if lacked_an_answer => {
+                    self.say(&format!("{error:#}; still following"));
+                    told.clear();
+                    self.void_failed_scans()?;
+                }
+                Err(_) => break,
+            }
             let until = self.now() + (max_lag / 10).clamp(PAUSES.0, PAUSES.1);
             self.run_until(|scheduler| {
                 Ok(scheduler.is_due(until, scheduler.now()) || is_stopped()?)
             })?;
             is_last = is_stopped()?;
+            self.context.keep_trying(!is_last);
             let listed_at = self.now();
             outcome = self.list_and_catch_up().and_then(|()| self.compare_what_is_new());
             if let (Ok(()), Some(too_old)) = (&outcome, listed_at.checked_sub(max_lag)) {
@@ -46,13 +59,27 @@ impl Scheduler<'_, '_> {
         self.conclude_trailing(outcome)
     }
 
+    /// Whether a request to either side has had no answer since the last call.
+    fn take_unanswered(&self) -> bool {
+        Side::BOTH.map(|side| self.context.endpoints[side].take_unanswered()).contains(&true)
+    }
+
+    /// Has the next round compare each failed collection afresh, without what was found of it so far.
+    fn void_failed_scans(&mut self) -> Result<()> {
+        let mut failed = self.journal.collections()?.into_iter().filter(|it| it.failure.is_some());
+        failed.try_for_each(|collection| self.journal.void_scan(collection.id))
+    }
+
     /// Reads the source's changes after the export is listed, and not again until it is compared.
     /// So the change behind each listed row is expected before that row can settle it, and no later
     /// change is settled by an earlier row.
     fn list_and_catch_up(&mut self) -> Result<()> {
         self.may_compare = false;
         for _ in 0..MOST_LISTINGS {
-            self.refresh(Extent::Touched, Rescan::Never)?;
+            // If the refresh fails, the next one must still open these.
+            let touched = self.catalogs.touched.clone();
+            let refreshed = self.refresh(Extent::Touched, Rescan::Never);
+            refreshed.inspect_err(|_| self.catalogs.touched.extend(touched))?;
             let now = self.read_clocks()?.transpose()?;
             self.catch_up(now)?;
             self.streams.latest.clear();

@@ -1,7 +1,10 @@
 //! `--follow` on an export, while the source and the export are written to.
 
 use std::fs::{self, File};
-use std::process::Child;
+use std::process::{Child, Command};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::ensure;
 use bson::{doc, rawdoc};
@@ -11,7 +14,10 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::parquet::{Case, changes, load};
-use crate::support::{Place, SET, STOCK, command, numbered, verify};
+use super::stalls::{Cut, cutting};
+use super::{confined, s3};
+use crate::stalls::{IMPATIENT, hang};
+use crate::support::{Place, Proxy, SET, STOCK, command, find, numbered, verify};
 
 struct Follower {
     child: Child,
@@ -20,10 +26,13 @@ struct Follower {
 
 impl Follower {
     fn start(case: &Case, flags: &[&str]) -> Self {
+        Self::between(command(), &case.source.uri, case.folder.path().to_str().unwrap(), flags)
+    }
+
+    fn between(mut command: Command, source: &str, target: &str, flags: &[&str]) -> Self {
         let outputs = scratch_folder().unwrap();
         let file = |name| File::create(outputs.path().join(name)).unwrap();
-        let mut command = command();
-        command.arg(&case.source.uri).arg(case.folder.path()).args(["--follow", "--json"]);
+        command.args([source, target, "--follow", "--json"]);
         command.args(flags).arg("--diff-file").arg(outputs.path().join("diff"));
         let child = command.stdout(file("report")).stderr(file("log")).spawn().unwrap();
         Self { child, outputs }
@@ -44,6 +53,17 @@ impl Follower {
         };
         let (is_reached, log) = wait_for(&status, latest).unwrap();
         assert!(is_reached, "{log}{}", self.read("report"));
+    }
+
+    /// Waits until a round has failed, and the run has gone on.
+    #[track_caller]
+    fn outlasts_a_failure(&mut self) {
+        let log = wait_for("a failed round", || {
+            let log = self.read("log");
+            ensure!(log.contains("still following") || self.child.try_wait()?.is_some(), "{log}");
+            Ok(log)
+        });
+        assert!(log.unwrap().contains("still following"), "{}", self.read("report"));
     }
 
     /// Its exit code and its report.
@@ -118,8 +138,13 @@ fn a_field_that_every_new_row_lacks_is_a_failure() {
     let Some(case) = Case::new(Place::new(&SET, "busy")) else { return };
     case.source.insert("c", [rawdoc! { "_id": 0, "n": 0, "dropped": 1 }]);
     case.write([load("c/LOAD00000001.parquet", [0]), changes("c/.row", &[("U", 0, 0)])]);
-    let folder = case.folder.path().join("busy/c");
-    let (follower, mut count) = (Follower::start(&case, &["--max-lag=2"]), 0);
+    assert!(repeat_until_it_fails(&case).contains(r#""path":"dropped""#));
+}
+
+/// Follows an export that keeps gaining copies of the file `c/.row`. Gives the diff file.
+fn repeat_until_it_fails(case: &Case) -> String {
+    let folder = case.folder.path().join(case.source.name()).join("c");
+    let (follower, mut count) = (Follower::start(case, &["--max-lag=2"]), 0);
     let export_again = || {
         count += 1;
         let name = format!("20260101-000000000-{count}.parquet");
@@ -129,7 +154,64 @@ fn a_field_that_every_new_row_lacks_is_a_failure() {
         Ok(())
     };
     wait_for("a failure", export_again).unwrap();
-    assert!(follower.read("diff").contains(r#""path":"dropped""#));
+    follower.read("diff")
+}
+
+#[test]
+fn a_document_that_every_new_row_cuts_short_is_a_failure() {
+    let Some(case) = Case::new(Place::new(&SET, "busy_and_large")) else { return };
+    case.source.insert("c", numbered(1));
+    let row = json!([["Op", "string", ["U"]], ["_doc", "string", [r#"{"_id": 0, "n"#]]]);
+    case.write([load("c/LOAD00000001.parquet", [0]), json!({ "path": "c/.row", "columns": row })]);
+    assert!(repeat_until_it_fails(&case).contains(r#""change":"cut_short""#));
+}
+
+#[test]
+fn a_source_that_keeps_stalling_is_still_followed() {
+    let Some(case) = Case::new(Place::new(&SET, "silent_source")) else { return };
+    case.source.insert("c", numbered(5));
+    case.write([load("c/LOAD00000001.parquet", 0..5)]);
+    let is_silent = Arc::new(AtomicBool::new(false));
+    let switch = is_silent.clone();
+    let proxy = Proxy::new(&SET.nodes[0], move |request| {
+        if is_silent.load(SeqCst) && find(request, b"listCollections").is_some() {
+            hang();
+        }
+        true
+    });
+    let (source, target) = (proxy.uri("silent_source"), case.folder.path().to_str().unwrap());
+    let mut follower = Follower::between(command(), &source, target, &["--max-lag=1", IMPATIENT]);
+    follower.reaches(0, 0, 0);
+    switch.store(true, SeqCst);
+    follower.outlasts_a_failure();
+
+    // One change is exported meanwhile, and one is lost.
+    case.source.set("c", 1, doc! { "n": 11 });
+    case.source.set("c", 2, doc! { "n": 22 });
+    case.write([changes("c/20260101-000000000.parquet", &[("U", 1, 11)])]);
+    switch.store(false, SeqCst);
+    follower.reaches(0, 1, 0);
+    let (code, report) = follower.interrupt();
+    assert_eq!((code, &report["problems"]), (1, &json!([])), "{report}");
+    assert!(follower.read("diff").contains(r#"{"$numberInt":"2"}"#));
+}
+
+#[test]
+fn a_file_that_keeps_stalling_is_compared_once_it_comes() {
+    let Some(case) = Case::new(Place::new(&SET, "silentfile")) else { return };
+    case.source.insert("c", numbered(5));
+    let write = |file| s3::SERVER.write("silentfile/silentfile", [file]).unwrap();
+    write(load("c/LOAD00000001.parquet", 0..5));
+    let (address, _) = cutting(s3::SERVER.address(), "20260101-", Cut::InBody, 3);
+    let flags = ["--max-lag=1", IMPATIENT];
+    let mut follower =
+        Follower::between(confined(&address), &case.source.uri, "s3://silentfile", &flags);
+    follower.reaches(0, 0, 0);
+    write(changes("c/20260101-000000000.parquet", &[("U", 1, -1)]));
+    follower.outlasts_a_failure();
+    follower.reaches(0, 1, 0);
+    let (code, report) = follower.interrupt();
+    assert_eq!((code, &report["problems"]), (1, &json!([])), "{report}");
 }
 
 #[test]

@@ -17,14 +17,19 @@ use crate::support::{Place, STOCK, find, verify_with};
 
 /// Where a reply stops.
 #[derive(Clone, Copy)]
-enum Cut {
+pub enum Cut {
     BeforeHeaders,
     InBody,
 }
 
 /// Stands before a server of HTTP, and cuts off the replies to the first `times` requests that hold
 /// `text`. Gives its address, and the count of such requests.
-fn cutting(server: &str, text: &'static str, cut: Cut, times: usize) -> (String, Arc<AtomicUsize>) {
+pub fn cutting(
+    server: &str,
+    text: &'static str,
+    cut: Cut,
+    times: usize,
+) -> (String, Arc<AtomicUsize>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap().to_string();
     let (server, count) = (server.to_owned(), Arc::new(AtomicUsize::new(0)));
