@@ -157,3 +157,42 @@ fn a_rate_limit_holds_and_keeps_queries_small() {
         "{operations:?}"
     );
 }
+
+#[test]
+fn a_filter_that_selects_nothing_in_one_collection_says_so() {
+    let case = Case::new("half_filtered").filled(10);
+    case.both(|side| {
+        side.insert("other", [rawdoc! { "_id": 1 }]);
+        side.run(doc! { "create": "empty" });
+    });
+    let outcome = case.verify(&[r#"--filter={"n": 1}"#]);
+    let has_note = |name| outcome.is_same().collection(name)["codes"][0] == "filtered_out";
+    assert_eq!(["c", "other", "empty"].map(has_note), [false, true, false]);
+}
+
+#[test]
+fn the_tools_own_data_is_left_out_and_named() {
+    let [old, new] = [(); 2].map(|()| stock().standalone().unwrap());
+    Case::between(&old, &new, "shop").filled(1);
+    let create = |side, database, name| Place::new(side, database).insert(name, numbered(1));
+    let databases = [
+        "__mdb_internal_mongosync",
+        "mongosync_internal_verifier",
+        "mongosync_reserved_for_internal_use",
+        "percona_clustersync_mongodb",
+    ];
+    databases.into_iter().for_each(|database| create(&new, database, "state"));
+    create(&old, "admin", "pbmBackups");
+    let run = |flags| verify(&old.uri(), &new.uri(), flags);
+    let outcome = run(&[]);
+    let scope = outcome.is_same().report["scope"].as_str().unwrap();
+    assert!(databases.iter().chain(&["admin.pbm*"]).all(|name| scope.contains(name)), "{scope}");
+    run(&["--include=mongosync_internal_verifier.*"]).expect(&["state collection"]);
+
+    create(&old, "admin", "accounts");
+    create(&old, "mongosync", "notes");
+    create(&old, "mongoshake", "checkpoint");
+    run(&[])
+        .expect(&["accounts collection", "notes collection", "checkpoint collection"])
+        .says("if database mongoshake is MongoShake's own");
+}

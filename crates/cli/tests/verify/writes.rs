@@ -224,3 +224,34 @@ fn an_uncounted_update_on_a_shard_is_noticed_and_a_moved_chunk_is_no_write() {
         || Place::new(&CLUSTER.shards[1], "shard_replayed").replay("c", doc! { "_id": 60, "n": 0 });
     after_the_scan(&CLUSTER.nodes[0], &case, &[], replay).exits(3).says("source: written to");
 }
+
+#[test]
+fn a_collection_that_is_renamed_away_and_back_has_no_missing_documents() {
+    let rename = |from: &str, to: &str| {
+        let command =
+            doc! { "renameCollection": format!("away.{from}"), "to": format!("away.{to}") };
+        Place::new(&SET, "away").admin(command);
+    };
+    let case = Case::between(&NEW, &SET, "away").filled(890);
+    for (way, comes_back) in EVERY_WAY.map(|way| (way, true)).into_iter().chain([(&[][..], false)])
+    {
+        // It is away from the first read of documents until the run asks whether it is there.
+        let stage = AtomicUsize::new(0);
+        let proxy = Proxy::new(&SET.nodes[0], move |request| {
+            let holds = |text: &str| find(request, text.as_bytes()).is_some();
+            let advance = |from| stage.compare_exchange(from, from + 1, SeqCst, SeqCst).is_ok();
+            if (holds(DIGEST) || holds(FIND_IN_C)) && advance(0) {
+                rename("c", "other");
+            } else if comes_back && holds("listCollections") && advance(1) {
+                rename("other", "c");
+            }
+            true
+        });
+        let outcome = verify(&case.source.uri, &proxy.uri("away"), way);
+        assert!(outcome.differences.is_empty(), "{}", outcome.said);
+        match comes_back {
+            true => outcome.exits(3).says("target: written to"),
+            false => outcome.exits(2).says("dropped or renamed during the run"),
+        };
+    }
+}

@@ -243,3 +243,25 @@ fn each_series_can_be_followed() {
             .never_says("was lost");
     }
 }
+
+#[test]
+fn counts_are_true_or_marked_as_estimates() {
+    let case = on_sets("grown").filled(100);
+    case.both(|side| {
+        create_time_series(side);
+        side.insert("series", (0..1000).map(|n| measurement(n, n)));
+    });
+    let mut run = Run::following(&case, &[]);
+    let count = |status: &serde_json::Value, index: usize| {
+        let collection = &status["collections"][index];
+        (collection["documents"].as_u64(), collection["documents_are_estimated"] == true)
+    };
+    assert_eq!(
+        [0, 1].map(|index| count(&run.status(), index)),
+        [(Some(100), false), (Some(1000), true)]
+    );
+    case.both(|side| side.insert("c", numbered(5000).skip(100)));
+    run.wait("the count to be an estimate", |status| count(status, 0).1);
+    run.ask("status", &[]).says("~1,000");
+    assert_eq!(run.cutover().is_same().collection("c")["documents"]["target"], 5000);
+}

@@ -88,3 +88,18 @@ fn the_order_of_includes_is_no_part_of_a_comparison() {
     run.verify(&[d, c]).is_same().never_says("verifying again");
     run.verify(&[c]).exits(2).says("another comparison");
 }
+
+#[test]
+fn a_long_key_is_stored_about_once() {
+    const KEYS: u64 = 3000;
+    let case = on_sets("long_keys").filled(1);
+    let documents = (0..KEYS).map(|number| rawdoc! { "_id": format!("{number:>1000}") });
+    case.source.insert("c", documents.clone());
+    let run = Run::new(&case);
+    assert_eq!(run.verify(&[]).exits(1).differences.len() as u64, KEYS);
+    let size = fs::metadata(run.path("state/state.db")).unwrap().len();
+    assert!(size < KEYS * 2000, "{size}");
+    // The keys differ only at their ends, and each clears by itself.
+    case.target.insert("c", documents.skip(1));
+    run.verify(&[]).expect(&[format!("c missing \"{:>1000}\"", 0)]);
+}

@@ -1,1 +1,0 @@
-//! Documents that expire under a TTL rule.
