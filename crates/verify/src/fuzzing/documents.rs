@@ -5,7 +5,7 @@ use bson::{Bson, RawBson};
 
 use super::generate::{self, document, fields, nodes, several, twins};
 use crate::diff::fields::changes;
-use crate::endpoints::definition::normalize;
+use crate::endpoints::definition::{Options, normalize};
 use crate::model::report::Change;
 use crate::model::{Rules, Sides, Value, raw};
 
@@ -73,29 +73,94 @@ pub fn ignored_paths(input: &[u8]) -> Result<()> {
     Ok(())
 }
 
-/// A definition's normal form is stable, and keeps a query's bytes and every unknown field's meaning.
+/// A definition's normal form is stable, and keeps the meaning of every value that a query compares
+/// and of every unknown option.
 pub fn definitions(input: &[u8]) -> Result<()> {
-    const OPTIONS: [&str; 8] =
-        ["unknown", "validator", "v", "unique", "collation", "timeseries", "key", "locale"];
+    const OPTIONS: [&str; 10] = [
+        "unknown",
+        "validator",
+        "pipeline",
+        "collation",
+        "timeseries",
+        "clusteredIndex",
+        "storageEngine",
+        "key",
+        "partialFilterExpression",
+        "wildcardProjection",
+    ];
     let u = &mut Unstructured::new(input);
     let option = *u.choose(&OPTIONS)?;
-    let [a, b] = twins(u, |u| {
-        let document = document(u)?;
-        let first = fields(&document.bytes).first().map(|it| Value::from(*it).owned());
-        Ok(first.filter(|_| u.arbitrary().unwrap_or(false)).unwrap_or(document))
-    })?;
-    let [normal_a, normal_b] =
-        [&a, &b].map(|it| normalize(&raw::object([(option, it.borrowed())]).bytes).unwrap());
-    assert_eq!(normalize(&raw::object(normal_a.clone()).bytes).unwrap(), normal_a);
-    if normal_a == normal_b && option == "validator" {
-        assert_eq!(a, b);
-    } else if normal_a == normal_b && option == "unknown" {
-        let [a, b] = [a, b].map(|it| nodes(&raw::object([("", it)])));
-        assert_eq!(a.len(), b.len());
-        for (a, b) in a.iter().zip(&b) {
-            let numbers = a.value.number().zip(b.value.number());
-            assert!(a == b || (a.path == b.path && numbers.is_some_and(|(a, b)| a == b)));
+    let [a, b] = twins(u, |u| definition(u, 5))?;
+    for normal_form in [normal_options, normal_index] {
+        let normal = normal_form(&raw::object([(option, a.borrowed())]));
+        assert_eq!(normal_form(&normal), normal);
+    }
+
+    let as_unknown = |value: &Value| raw::object([("unknown", value.borrowed())]);
+    let as_compared = |value: &Value| {
+        let condition = raw::object([("$eq", raw::array([value.borrowed()]))]);
+        raw::object([("validator", raw::object([("a", condition)]))])
+    };
+    for wrap in [as_unknown, as_compared] {
+        if normal_options(&wrap(&a)) == normal_options(&wrap(&b)) {
+            let [a, b] = [&a, &b].map(|it| nodes(&raw::object([("", it.borrowed())])));
+            assert_eq!(a.len(), b.len());
+            for (a, b) in a.iter().zip(&b) {
+                assert!(a == b || (a.path == b.path && are_equal_numbers(&a.value, &b.value)));
+            }
         }
     }
     Ok(())
+}
+
+/// A value whose names are mostly operators, stages and keywords, in any arrangement.
+fn definition(u: &mut Unstructured, depth: u8) -> Result<Value> {
+    const NAMES: &str = "a b $and $or $nor $not $eq $gt $in $type $exists $regex $options \
+        $elemMatch $expr $literal $cond $jsonSchema properties enum items oneOf bsonType $match \
+        $project $lookup $unwind pipeline locale granularity";
+    let names = Vec::from_iter(NAMES.split(' '));
+    Ok(match u.int_in_range(0..=5)? {
+        1..=3 if depth > 0 => {
+            raw::object(several(u, 3, |u| Ok((*u.choose(&names)?, definition(u, depth - 1)?)))?)
+        }
+        4 if depth > 0 => raw::array(several(u, 3, |u| definition(u, depth - 1))?),
+        _ => {
+            let document = document(u)?;
+            let first = fields(&document.bytes).first().map(|it| Value::from(*it).owned());
+            first.unwrap_or(document)
+        }
+    })
+}
+
+fn normal_options(options: &Value) -> Value {
+    let entry = raw::object([("options", options.borrowed())]);
+    let properties = Options::of(&entry.bytes).unwrap().into_properties();
+    raw::object(properties.iter().map(|(name, value)| (&name["option ".len()..], value.borrowed())))
+}
+
+fn normal_index(specification: &Value) -> Value {
+    raw::object(normalize(&specification.bytes).unwrap())
+}
+
+/// Whether both are numbers, and have the same nearest double.
+fn are_equal_numbers(a: &Value, b: &Value) -> bool {
+    let nearest = |value: &Value| match value.parse()? {
+        Bson::Decimal128(decimal) => decimal.to_string().parse().ok(),
+        _ => value.number(),
+    };
+    nearest(a)
+        .zip(nearest(b))
+        .is_some_and(|(a, b): (f64, f64)| a == b || (a.is_nan() && b.is_nan()))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn seeded_definitions_have_a_stable_normal_form() {
+        let mut random = fastrand::Rng::with_seed(3);
+        for _ in 0..3000 {
+            let input = Vec::from_iter((0..300).map(|_| random.u8(..)));
+            super::definitions(&input).unwrap();
+        }
+    }
 }
