@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::support::*;
 
-fn index(place: &Place, collection: &str, specification: Document) {
+pub fn index(place: &Place, collection: &str, specification: Document) {
     place.run(doc! { "createIndexes": collection, "indexes": [specification] });
 }
 
@@ -87,17 +87,18 @@ fn each_part_of_a_definition_counts() {
     target.run(doc! { "drop": "collated" });
     target.run(doc! { "create": "collated" });
     let indexes = [
-        "plain index two",
+        "plain index two: unique",
         "plain index part",
         "plain index new",
-        "plain index ttl",
-        "collated index _id_",
+        "plain index ttl: expireAfterSeconds",
+        "collated index _id_: collation",
     ];
     let options = [
-        "checked option validator",
+        "checked option validator: a",
+        "checked option validator: z",
         "checked option validationAction",
         "view option viewOn",
-        "view option pipeline",
+        "view option pipeline: 0.$sort",
         "capped option size",
         "collated option collation",
     ];

@@ -32,8 +32,6 @@ fn each_series_agrees_with_the_standard_one() {
                 create_time_series(side);
                 side.insert("series", (0..100).map(|n| measurement(n, n)));
             });
-            // Newer servers add this index by themselves.
-            variety.both(|side| side.run(doc! { "createIndexes": "series", "indexes": [{ "name": "sensor_1_at_1", "key": { "sensor": 1, "at": 1 } }] }));
         }
         if version >= "6.0" {
             let clustered = doc! { "key": { "_id": 1 }, "unique": true };

@@ -1,11 +1,25 @@
 //! Compares two collections' options, indexes and shard keys.
+//!
+//! Endpoints give definitions in a normal form, so other bytes have another meaning. A difference
+//! is named by its index or option, and then by the path within it: `index text: weights.title`.
+
+mod paths;
+mod rewrites;
 
 use std::collections::BTreeSet;
 
+use self::paths::Part;
 use crate::endpoint::{Metadata, Properties};
 use crate::model::namespace::Scope;
 use crate::model::report::Kind;
-use crate::model::{Aspect, Code, Comparison, Remarks, Side, Sides, Value};
+use crate::model::{Aspect, Code, Comparison, Remarks, Side, Sides, Value, raw};
+
+/// Stands between an index or an option and a path within it.
+const PATH_SEPARATOR: &str = ": ";
+/// The `expireAfterSeconds` with which a copier keeps documents from expiring on the target.
+const HELD_TTL: f64 = i32::MAX as f64;
+/// The largest size that a capped collection can have, which mongosync gives it on the target.
+const HELD_CAPPED_SIZE: f64 = (1_u64 << 50) as f64;
 
 /// The differences between two definitions. What could not be compared is added to `remarks`.
 pub fn compare(
@@ -72,9 +86,85 @@ fn compare_properties(
         if let Some(side) = Side::BOTH.into_iter().find(is_only_for_sharding) {
             let text = format!("only the {side} has {name}, which its shard key needs");
             remarks.add(Code::NotCompared, text);
-        } else if is_uneven || values.source != values.target {
+        } else if is_uneven {
             differences.push(Kind::Metadata { property: name.clone(), values });
+        } else if rewrites::is_added_time_series_index(name, &values, metadata) {
+            let text =
+                format!("only the target has {name}, which servers from 6.3 add to a time series");
+            remarks.add(Code::Rewritten, text);
+        } else if values.source != values.target {
+            differences.extend(narrow(name, values, remarks));
         }
     }
     differences
 }
+
+/// A difference for each place at which a property's two values differ.
+fn narrow(name: &str, values: Sides<Option<Value>>, remarks: &mut Remarks) -> Vec<Kind> {
+    let Some(parts) = split(name, &values) else {
+        return vec![Kind::Metadata { property: name.into(), values }];
+    };
+    let mut differences = Vec::new();
+    for part in parts {
+        if is_index(name) && rewrites::is_newer_sphere_version(&part) {
+            let text =
+                format!("{name} has another 2dsphereIndexVersion, as a newer server gives it");
+            remarks.add(Code::Rewritten, text);
+        } else {
+            let property = format!("{name}{PATH_SEPARATOR}{}", part.path);
+            differences.push(Kind::Metadata { property, values: part.values });
+        }
+    }
+    differences
+}
+
+/// The places at which a property differs, unless it is reported whole. A shard key is, and so is
+/// an index that one side lacks or is still building.
+fn split(name: &str, values: &Sides<Option<Value>>) -> Option<Vec<Part>> {
+    let (source, target) = (values.source.as_ref()?.borrowed(), values.target.as_ref()?.borrowed());
+    let is_building =
+        |index: Value<&[u8]>| matches!(raw::field(index.bytes, "incomplete"), Ok(Some(_)));
+    let is_whole = match is_index(name) {
+        true => is_building(source) || is_building(target),
+        false => !name.starts_with("option "),
+    };
+    if is_whole { None } else { paths::split(Sides { source, target }) }
+}
+
+fn is_index(property: &str) -> bool {
+    property.starts_with("index ")
+}
+
+/// Whether a difference has the form of what mongosync or Percona ClusterSync keeps altered on the
+/// target until its commit. It is a difference all the same, since the commit may never come.
+#[allow(dead_code)]
+pub fn is_held_by_copier(difference: &Kind) -> bool {
+    let Kind::Metadata { property, values } = difference else { return false };
+    match (property.as_str(), property.rsplit_once(PATH_SEPARATOR)) {
+        ("option expireAfterSeconds", _) => is_raised_to(HELD_TTL, values),
+        ("option size", _) => is_raised_to(HELD_CAPPED_SIZE, values),
+        (_, Some((name, path))) => is_index(name) && is_held_in_index(path, values),
+        _ => false,
+    }
+}
+
+fn is_held_in_index(path: &str, values: &Sides<Option<Value>>) -> bool {
+    let is_only_on =
+        |side: Side| values[side] == Some(Value::of(true)) && values[side.other()].is_none();
+    match path {
+        "expireAfterSeconds" => is_raised_to(HELD_TTL, values),
+        "hidden" | "unique" => is_only_on(Side::Source),
+        // The target has this flag for a while, as a copier's commit makes an index unique.
+        "prepareUnique" => Side::BOTH.into_iter().any(is_only_on),
+        _ => false,
+    }
+}
+
+/// Whether the source has some number, and the target has that one in its place.
+fn is_raised_to(held: f64, values: &Sides<Option<Value>>) -> bool {
+    let numbers = Sides::new(|side| values[side].as_ref().and_then(Value::number));
+    numbers.source.is_some() && numbers.target == Some(held)
+}
+
+#[cfg(test)]
+mod tests;
