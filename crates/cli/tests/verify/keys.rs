@@ -121,7 +121,7 @@ fn ranges_follow_a_collation() {
 fn ranges_agree_when_the_collations_differ() {
     let case = Case::new("two_collations");
     case.source.run(doc! { "create": "c", "collation": { "locale": "en", "strength": 2, "numericOrdering": true } });
-    check_every_key(&case, &[0, 4, 5, 7], &["c option collation", "c index _id_"]);
+    check_every_key(&case, &[0, 4, 5, 7], &["c option collation", "c index _id_: collation"]);
 }
 
 #[test]
@@ -129,7 +129,11 @@ fn ranges_agree_when_one_side_is_clustered() {
     let case = Case::new("half_clustered");
     case.target
         .run(doc! { "create": "c", "clusteredIndex": { "key": { "_id": 1 }, "unique": true } });
-    check_every_key(&case, &ALL_KINDS, &["c option clusteredIndex", "c index _id_"]);
+    check_every_key(
+        &case,
+        &ALL_KINDS,
+        &["c option clusteredIndex", "c index _id_: clustered", "c index _id_: unique"],
+    );
 }
 
 #[test]
