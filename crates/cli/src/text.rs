@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::io::{self, Write};
 
 use bsonhash_verify::model::report::{Change, Difference, FieldChange, Kind};
-use bsonhash_verify::model::{Namespace, Value};
+use bsonhash_verify::model::{Side, Namespace, Value};
 use indicatif::HumanCount;
 use tabwriter::TabWriter;
 
@@ -106,6 +106,12 @@ pub fn difference(Difference { namespace, kind, .. }: &Difference) -> String {
                 brief(source),
                 brief(target)
             ),
+            // A path within an index or an option.
+            (Some(only), None) | (None, Some(only)) if property.contains(": ") => {
+                let side = if values.source.is_some() { Side::Source } else { Side::Target };
+                let (only, other) = (brief(only), side.other());
+                format!("{property} is {only} on the {side}, and absent or at its default on the {other}")
+            }
             (Some(_), None) => format!("{property} is missing from the target"),
             (None, _) => format!("{property} is extra on the target"),
         },

@@ -44,8 +44,10 @@ fn time_series_field(metadata: &Metadata, role: &str) -> Option<String> {
     field(option(metadata, "timeseries")?, role)?.text()
 }
 
+/// Servers and copiers write the largest int for "never".
 fn seconds(value: Value<&[u8]>) -> Option<i64> {
-    value.number().filter(|seconds| *seconds >= 0.0).map(|seconds| seconds as i64)
+    let is_lifetime = |seconds: &f64| (0.0..i32::MAX.into()).contains(seconds);
+    value.number().filter(is_lifetime).map(|seconds| seconds as i64)
 }
 
 /// A server expires documents only by an ordinary index on one field.
