@@ -67,7 +67,8 @@ fn a_difference_is_named_by_its_path() {
 fn an_unfinished_or_uneven_index_is_reported_whole() {
     let index = || rawdoc! { "index i": { "key": { "a": 1 } } };
     let building = rawdoc! { "index i": { "incomplete": true, "key": { "a": 1 } } };
-    assert_eq!(found(index(), building), ["index i"]);
+    assert_eq!(found(index(), building.clone()), ["index i"]);
+    assert_eq!(found(building.clone(), building), ["index i"]);
 
     let uneven = Metadata { uneven: ["index i".into()].into(), ..collection(index()) };
     let (differences, _) = compared(&uneven, &uneven);
