@@ -81,6 +81,8 @@ guards! {
     JudgeExpiryAgain,
     /// A run does not end before the documents that a second reading excused have expired.
     AwaitExpiry,
+    /// A pass that goes back to a mark drops the entries that it had read since.
+    RewindLog,
     /// A request that keeps stalling is given up on.
     GiveUpOnStalls,
     /// A stream that has stopped moving is given up on.

@@ -4,6 +4,7 @@
 pub mod feed;
 pub mod form;
 pub(crate) mod normalized;
+pub mod stored_order;
 mod table;
 
 use std::fmt::Display;

@@ -8,6 +8,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::form::Form;
+use super::stored_order::StoredOrder;
 use crate::model::{Aspect, Namespace, Remark, Value};
 
 /// How many documents are read between two reports of progress.
@@ -45,6 +46,11 @@ pub trait Table: Send + Sync {
 
     /// What it can do as a collection on a server, if it is one.
     fn served(&self) -> Option<&dyn Served> {
+        None
+    }
+
+    /// How it is scanned in the order that it is stored in, if that can be paced.
+    fn stored_order(&self) -> Option<&dyn StoredOrder> {
         None
     }
 

@@ -1,18 +1,19 @@
 //! What the scheduler shares with its jobs, and how a request to a store is retried.
 
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use parking_lot::Mutex;
 
-use super::Observer;
+use super::{Mode, Observer};
 use crate::endpoint::{Endpoint, Stalled, Transient};
 use crate::guard::Guard;
 use crate::model::namespace::Scope;
 use crate::model::{Settings, Side, Sides};
 use crate::runtime::{Runtime, Throttle};
+use crate::sort::spool::SpoolFolder;
 
 /// The pause before a first retry. It doubles each time, so that the retries outlast an election.
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
@@ -28,6 +29,11 @@ pub struct Context<'a> {
     pub runtime: &'a dyn Runtime,
     /// Whether the scan runs beside an application's writes.
     pub expects_writes: bool,
+    /// Whether a later process can go on from this one's progress.
+    pub is_resumable: bool,
+    pub spool_folder: SpoolFolder,
+    /// How many times as long as they have worked the workers rest, while a side is strained.
+    pub(super) rest_factor: AtomicU32,
     throttles: Sides<Throttle>,
     troubles: Sides<Mutex<Trouble>>,
     /// Whether a side that keeps stalling is still asked, as it is while following.
@@ -51,7 +57,7 @@ impl<'a> Context<'a> {
         scope: &'a Scope,
         observer: &'a dyn Observer,
         runtime: &'a dyn Runtime,
-        expects_writes: bool,
+        mode: Mode,
     ) -> Self {
         Self {
             endpoints,
@@ -59,7 +65,10 @@ impl<'a> Context<'a> {
             scope,
             observer,
             runtime,
-            expects_writes,
+            expects_writes: matches!(mode, Mode::UntilCutover(..)),
+            is_resumable: mode.journal().is_some(),
+            spool_folder: mode.journal().map(|it| it.key_logs.folder.clone()).unwrap_or_default(),
+            rest_factor: AtomicU32::new(0),
             throttles: Sides::new(|_| Throttle::new(settings.rate_limit, runtime)),
             troubles: Sides::default(),
             keeps_trying: AtomicBool::new(false),

@@ -62,9 +62,11 @@ impl Check<'_> {
         })
     }
 
-    /// Checks that the ranges left no gap: their counts must add up to the collection's.
+    /// Checks that neither ranges nor resume tokens left a gap: what was read must add up to the
+    /// collection's count.
     fn check_ranges(&self) -> Result<Option<String>> {
-        if self.scanned.units <= 1 || !Guard::RangesAddUp.is_on() {
+        let has_ranges = self.scanned.units > 1;
+        if !(has_ranges || plan::is_worth_passes(&self.pair)) || !Guard::RangesAddUp.is_on() {
             return Ok(None);
         }
         let mismatches = self.pair.both(|reader| {
@@ -73,7 +75,7 @@ impl Check<'_> {
             let needs_count = if facts.counted {
                 facts.documents != read
             } else {
-                plan::can_read_whole(&self.pair)
+                has_ranges && plan::can_read_whole(&self.pair)
             };
             let count = if needs_count {
                 reader.ask_server(|table| table.count_without_index())?

@@ -3,7 +3,6 @@
 use anyhow::{Context as _, Result};
 
 use super::pair::Pair;
-use super::reader::Progress;
 use crate::model::expiry::Date;
 use crate::model::{Code, Remark, Sides};
 
@@ -51,7 +50,7 @@ pub fn count_unexpired(pair: &Pair) -> Result<Sides<u64>> {
     let (mut now, mut allowed) = (ServerClocks::read(pair)?.now(), TIME_TO_COUNT);
     loop {
         let (began, deadline) = (now, now.saturating_add(allowed));
-        let counts = pair.both(|reader| reader.count_alive_at(deadline, Progress::Uncounted))?;
+        let counts = pair.both(|reader| reader.count_alive_at(deadline))?;
         now = ServerClocks::read(pair)?.now();
         if now <= deadline {
             return Ok(counts);

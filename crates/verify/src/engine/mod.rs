@@ -32,6 +32,7 @@ mod explain;
 mod lag;
 mod pace;
 mod pair;
+mod pass;
 mod phases;
 mod plan;
 mod proof;
@@ -42,6 +43,7 @@ mod report;
 mod scan;
 mod scheduler;
 mod second_reading;
+mod sieve;
 mod streams;
 mod trailing;
 mod unit;
@@ -163,7 +165,7 @@ impl<'a> Run<'a> {
             &self.scope,
             observer,
             runtime,
-            matches!(self.mode, Mode::UntilCutover(..)),
+            self.mode,
         )
     }
 

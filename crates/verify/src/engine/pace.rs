@@ -1,9 +1,11 @@
 //! Backs off from a side that slows down, or whose secondaries fall behind.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::Result;
 
+use super::Context;
 use super::scheduler::{Event, Scheduler};
 use crate::endpoint::Health;
 use crate::model::{Side, Sides};
@@ -79,14 +81,25 @@ impl Gauge {
     }
 }
 
+fn rest(worked: Duration, factor: u32) -> Duration {
+    (worked * factor).min(LONGEST_REST)
+}
+
+impl Context<'_> {
+    /// Rests in the middle of a long job, as a worker does between two short ones.
+    pub(super) fn back_off(&self, worked: Duration) {
+        self.runtime.sleep(rest(worked, self.rest_factor.load(Relaxed)));
+    }
+}
+
 impl Pace {
-    fn rest_after(&self, worked: Duration) -> Duration {
+    fn rest_factor(&self) -> u32 {
         let level = self.sides.source.level.max(self.sides.target.level).saturating_sub(1);
-        if self.is_hurried {
-            Duration::ZERO
-        } else {
-            (worked * ((1 << level) - 1)).min(LONGEST_REST)
-        }
+        if self.is_hurried { 0 } else { (1 << level) - 1 }
+    }
+
+    fn rest_after(&self, worked: Duration) -> Duration {
+        rest(worked, self.rest_factor())
     }
 
     /// Why the run is backing off from a side, if it is.
@@ -111,6 +124,7 @@ impl Scheduler<'_, '_> {
 
     pub(super) fn dispatch_probes(&mut self) {
         let (context, now) = (self.context, self.now());
+        context.rest_factor.store(self.pace.rest_factor(), Relaxed);
         for side in Side::BOTH {
             if self.is_due(self.pace.probe_at[side], now) && !context.has_given_up(side) {
                 self.pace.probe_at[side] = Duration::MAX;

@@ -2,15 +2,17 @@
 //! every kind of run.
 
 use std::iter;
-use std::num::NonZeroU64;
+use std::num::{NonZeroU32, NonZeroU64};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 
 use super::pair::Pair;
 use crate::endpoint::Part;
+use crate::endpoint::stored_order::Placement;
 use crate::journal::Unit;
 use crate::model::{Depth, Side, Sides, Value};
+use crate::sort::spool::ENTRY_BYTES;
 
 /// The most work that one read takes on.
 #[derive(Clone, Copy)]
@@ -35,6 +37,9 @@ const FEW_RANGES: u64 = 4;
 /// Reading every document is cheaper than looking up more than one in this many.
 const LOOKUP_COST: u64 = 25;
 
+/// What a batch of a pass in stored order holds.
+const BATCH: Budget = Budget { documents: 20_000, bytes: 64 << 20 };
+
 /// What to do with a unit.
 pub enum Step {
     /// Compare its counts, and no more.
@@ -47,6 +52,8 @@ pub enum Step {
     Digest,
     /// Go straight to its entries.
     Entries,
+    /// The same, with each side read in its own stored order, in a pass that can be resumed.
+    Passes,
 }
 
 /// How many of a collection's documents can be read in [`RANGE_TIME`], once a range has taken
@@ -81,6 +88,12 @@ pub fn step(pair: &Pair, unit: &Unit, hints: Hints) -> Result<Step> {
     if let Some(size) = sample_size(pair) {
         return Ok(Step::Sample(size));
     }
+    if unit.part == Part::WHOLE
+        && is_worth_passes(pair)
+        && (unit.passes.is_some() || suits_passes(pair)?)
+    {
+        return Ok(Step::Passes);
+    }
     if let Some(ranges) = divide(pair, &unit.part, pieces(pair, unit, hints.speed))? {
         return Ok(Step::Divide(ranges));
     }
@@ -103,7 +116,73 @@ pub fn narrow(pair: &Pair, part: &Part) -> Result<Option<Vec<Part>>> {
     let ranges = reads(pair, RANGE);
     let is_worthwhile =
         *part == Part::WHOLE && reads(pair, largest_whole(pair)) <= 1 && ranges > FEW_RANGES;
-    if is_worthwhile { divide(pair, part, ranges) } else { Ok(None) }
+    if is_worthwhile && !is_scattered(placements(pair)?) {
+        divide(pair, part, ranges)
+    } else {
+        Ok(None)
+    }
+}
+
+/// The ranges to read in place of passes that have failed, if the collection can be cut up.
+pub fn instead_of_passes(pair: &Pair) -> Result<Option<Vec<Part>>> {
+    divide(pair, &Part::WHOLE, reads(pair, RANGE))
+}
+
+/// Whether both sides can be read in passes, and the collection is too large for one query that
+/// cannot be paced or resumed.
+pub fn is_worth_passes(pair: &Pair) -> bool {
+    let largest = if pair.context.is_resumable { RANGE } else { largest_whole(pair) };
+    Side::BOTH.into_iter().all(|side| pair.readers[side].table.stored_order().is_some())
+        && reads(pair, largest) > 1
+}
+
+/// Whether passes are better than ranges, and there is room for the keys that they read.
+fn suits_passes(pair: &Pair) -> Result<bool> {
+    if keeps_order(pair) {
+        return Ok(true);
+    }
+    let placements = placements(pair)?;
+    if !is_scattered(placements) {
+        return Ok(false);
+    }
+    // If every document differs, each entry is in a log and in the sort.
+    let entry_bytes = ENTRY_BYTES + placements.source.key_bytes.max(placements.target.key_bytes);
+    let needed = (pair.facts().source.documents + pair.facts().target.documents)
+        .saturating_mul(2 * entry_bytes);
+    let folder = &pair.context.spool_folder;
+    let has_room = needed <= folder.room();
+    if !has_room {
+        pair.context.observer.said(&format!(
+            "a collection with scattered keys is read in ranges, which is slower, since {} has no \
+            room for {} MB of keys",
+            folder.path().display(),
+            needed.div_ceil(1_000_000)
+        ));
+    }
+    Ok(has_room)
+}
+
+fn placements(pair: &Pair) -> Result<Sides<Placement>> {
+    pair.both(|reader| {
+        reader
+            .ask(|table| table.stored_order().map_or(Ok(Placement::default()), |it| it.placement()))
+    })
+}
+
+fn is_scattered(placements: Sides<Placement>) -> bool {
+    placements.source.is_scattered || placements.target.is_scattered
+}
+
+/// How many documents a pass asks for at once.
+pub fn batch_size(pair: &Pair) -> NonZeroU32 {
+    let documents =
+        documents_in(pair, BATCH).min(BATCH.documents).min(BATCH.bytes / document_size(pair));
+    NonZeroU32::new(documents as u32).unwrap_or(NonZeroU32::MIN)
+}
+
+/// About how many bytes a document takes, on the side where that is more.
+fn document_size(pair: &Pair) -> u64 {
+    pair.facts().source.document_size().max(pair.facts().target.document_size())
 }
 
 /// How many documents a sample or a count of the collection reads, on both sides together.
@@ -149,8 +228,7 @@ fn pieces(pair: &Pair, unit: &Unit, Speed(timely): Speed) -> u64 {
     if unit.part == Part::WHOLE {
         return if reads(pair, largest_whole(pair)) > 1 { reads(pair, RANGE) } else { 1 };
     }
-    let size = |side| pair.facts()[side].document_size();
-    let fitting = RANGE.bytes / size(Side::Source).max(size(Side::Target));
+    let fitting = RANGE.bytes / document_size(pair);
     let timely = timely.filter(|_| pair.context.settings.range_size.is_none());
     let most = documents_in(pair, RANGE).min(fitting).min(timely.unwrap_or(u64::MAX)).max(1);
     if unit.documents > most.saturating_mul(TOLERANCE) { unit.documents.div_ceil(most) } else { 1 }

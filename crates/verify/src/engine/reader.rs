@@ -4,17 +4,16 @@ use std::collections::BinaryHeap;
 use std::hash::{BuildHasher, RandomState};
 
 use anyhow::{Context as _, Result, ensure};
-use bsonhash::fnv1a_64;
 
 use super::Context;
-use crate::endpoint::{Digest, Entry, EntrySink, Facts, PACE, Part, Served, Table};
-use crate::journal::Checksum;
+use crate::endpoint::{Digest, EntrySink, Facts, PACE, Part, Served, Table};
+use crate::journal::EntrySums;
 use crate::model::expiry::{Date, Timeline};
 use crate::model::{Side, Value};
-use crate::sort::{Sorted, Sorter};
+use crate::sort::log::Log;
 
 pub struct Reader<'a> {
-    context: &'a Context<'a>,
+    pub context: &'a Context<'a>,
     pub side: Side,
     pub table: Box<dyn Table + 'a>,
 }
@@ -61,39 +60,45 @@ impl<'a> Reader<'a> {
         self.ask(|table| table.digest(part, &|documents| self.pay(documents, progress)))
     }
 
-    /// A part's entries in order, their number and their checksum. With `timeline`, the checksum has
-    /// that one's intervals.
-    pub fn sorted(
+    /// Sums over none of its entries. With `timeline`, they have that one's intervals.
+    pub fn blank_sums(&self, timeline: Option<&Timeline>) -> EntrySums {
+        EntrySums::new(self.facts().keeps_order, timeline)
+    }
+
+    /// A part's entries, and `blank` with them added.
+    pub fn log(
         &self,
         part: &Part,
-        timeline: Option<&Timeline>,
+        blank: &EntrySums,
         progress: Progress,
-    ) -> Result<(Sorted, u64, Checksum)> {
+    ) -> Result<(Log, EntrySums)> {
         self.ask(|_| {
-            let mut sorter = Sorter::default();
-            let (count, checksum) =
-                self.entries(part, timeline, progress, &mut |entry| sorter.push(entry))?;
-            Ok((sorter.finish()?, count, checksum))
+            let (mut log, mut sums) = (Log::new(&self.context.spool_folder), blank.clone());
+            self.entries(part, progress, &mut |entry| {
+                sums.add(entry);
+                log.push(entry)
+            })?;
+            Ok((log, sums))
         })
     }
 
-    /// Reads a part again, in the way that gave `first`.
-    pub fn checksum_like(&self, first: &Checksum, part: &Part) -> Result<Checksum> {
-        let timeline = match first {
-            Checksum::Digest(_) => {
-                return self.digest(part, Progress::Counted).map(Checksum::Digest);
-            }
-            Checksum::Entries(_) => None,
-            Checksum::Timeline(timeline) => Some(timeline),
-        };
-        self.ask(|_| Ok(self.entries(part, timeline, Progress::Counted, &mut |_| Ok(()))?.1))
+    /// `blank` with a part's entries added.
+    pub fn sums(&self, part: &Part, blank: &EntrySums) -> Result<EntrySums> {
+        self.ask(|_| {
+            let mut sums = blank.clone();
+            self.entries(part, Progress::Counted, &mut |entry| {
+                sums.add(entry);
+                Ok(())
+            })?;
+            Ok(sums)
+        })
     }
 
     /// How many of its documents expire after a date, or never.
-    pub fn count_alive_at(&self, date: Date, progress: Progress) -> Result<u64> {
+    pub fn count_alive_at(&self, date: Date) -> Result<u64> {
         self.ask(|_| {
             let mut alive = 0;
-            self.entries(&Part::WHOLE, None, progress, &mut |entry| {
+            self.entries(&Part::WHOLE, Progress::Uncounted, &mut |entry| {
                 alive += u64::from(entry.expires.is_none_or(|expires| expires > date));
                 Ok(())
             })?;
@@ -101,31 +106,19 @@ impl<'a> Reader<'a> {
         })
     }
 
-    /// One attempt at streaming a part's entries. Returns their number and their checksum.
-    fn entries(
-        &self,
-        part: &Part,
-        timeline: Option<&Timeline>,
-        progress: Progress,
-        sink: &mut EntrySink,
-    ) -> Result<(u64, Checksum)> {
-        let (mut total, mut timeline) = (Digest::default(), timeline.map(Timeline::blank));
-        // Every document that expires moves the others up by one place.
-        let keeps_order = self.facts().keeps_order && timeline.is_none();
+    /// One attempt at streaming a part's entries.
+    fn entries(&self, part: &Part, progress: Progress, sink: &mut EntrySink) -> Result<()> {
+        let mut count = 0;
         self.table.entries(part, &mut |entry| {
-            let term = term(entry, keeps_order);
-            total.add(term);
-            if let Some(timeline) = &mut timeline {
-                timeline.add(entry.expires, term);
-            }
-            if total.count % PACE == 0 {
+            count += 1;
+            if count % PACE == 0 {
                 self.pay(PACE, progress);
                 ensure!(!self.context.runtime.has_ended(), "the run has ended");
             }
             sink(entry)
         })?;
-        self.pay(total.count % PACE, progress);
-        Ok((total.count, timeline.map_or(Checksum::Entries(total), Checksum::Timeline)))
+        self.pay(count % PACE, progress);
+        Ok(())
     }
 
     /// That many keys at random.
@@ -139,13 +132,6 @@ impl<'a> Reader<'a> {
             picked.map_or_else(|| sample_by_reading_all(table, size), Ok)
         })
     }
-}
-
-/// An entry's share in [`Checksum::Entries`]. State folders hold such sums, so this cannot change.
-fn term(entry: Entry<&[u8]>, keeps_order: bool) -> u64 {
-    let mix = |bits: u64| bsonhash::Digest::Short(bits.to_le_bytes()).term();
-    let position = if keeps_order { entry.locator } else { 0 };
-    mix(entry.hash ^ mix(fnv1a_64(entry.key.bytes).wrapping_add(mix(position))))
 }
 
 /// Reads every key, and keeps those that a randomly seeded hash puts first.

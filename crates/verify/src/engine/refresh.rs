@@ -148,7 +148,7 @@ impl<'a> Scheduler<'_, 'a> {
         self.activity.problems = self.problems().take(MOST_PROBLEMS).collect();
         self.scan.look_again();
         self.rechecks.look_again();
-        Ok(())
+        self.delete_old_logs()
     }
 
     fn problems(&self) -> impl Iterator<Item = String> {

@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::mem;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 
 use super::pace::Workers;
+use super::pass::{Cancelled, Checkpoint};
 use super::reader::Progress;
 use super::scheduler::{Event, Scheduler};
-use super::unit::{self, Outcome};
+use super::unit::{self, Outcome, Passes};
 use crate::endpoint::Part;
 use crate::guard::Guard;
 use crate::journal::{Id, Unit};
@@ -23,9 +25,17 @@ const HELD_BYTES: usize = 1 << 20;
 #[derive(Default)]
 pub struct Scan {
     workers: Workers,
-    /// The units under way, and when each started.
-    running: BTreeMap<Id, (Unit, Duration)>,
+    running: BTreeMap<Id, Running>,
     supply: Supply,
+}
+
+/// A unit under way.
+struct Running {
+    unit: Unit,
+    started: Duration,
+    checkpoint: Arc<Checkpoint>,
+    /// Whether it has turned out to be read in passes.
+    has_passes: bool,
 }
 
 /// Whether the journal has units to do, beyond those under way.
@@ -76,18 +86,25 @@ impl Scheduler<'_, '_> {
             self.journal.forget_attempt(unit.id)?;
         }
         self.scan.workers.busy += 1;
-        self.scan.running.insert(unit.id, (unit.clone(), self.now()));
+        let checkpoint =
+            Arc::new(Checkpoint::new(unit.passes.as_deref().cloned().unwrap_or_default()));
+        let passes = Passes { checkpoint: checkpoint.clone(), logs: self.journal.key_logs.clone() };
+        let (started, has_passes) = (self.now(), unit.passes.is_some());
+        self.scan
+            .running
+            .insert(unit.id, Running { unit: unit.clone(), started, checkpoint, has_passes });
         self.spawn(move |emit| {
             let (mut held, mut held_bytes) = (Vec::new(), 0);
-            let outcome = unit::compare(&pair, &unit, hints, progress, &mut |kind: Kind| {
-                held_bytes += kind.key().map_or(0, |key| key.bytes.len());
-                held.push(kind);
-                if held.len() < HELD_DIFFERENCES && held_bytes < HELD_BYTES {
-                    return Ok(());
-                }
-                held_bytes = 0;
-                emit(Event::Found(unit.id, mem::take(&mut held)))
-            });
+            let outcome =
+                unit::compare(&pair, &unit, hints, progress, &passes, &mut |kind: Kind| {
+                    held_bytes += kind.key().map_or(0, |key| key.bytes.len());
+                    held.push(kind);
+                    if held.len() < HELD_DIFFERENCES && held_bytes < HELD_BYTES {
+                        return Ok(());
+                    }
+                    held_bytes = 0;
+                    emit(Event::Found(unit.id, mem::take(&mut held)))
+                });
             let sent = if held.is_empty() { Ok(()) } else { emit(Event::Found(unit.id, held)) };
             Event::Scanned(unit.id, sent.and(outcome))
         });
@@ -95,28 +112,60 @@ impl Scheduler<'_, '_> {
     }
 
     pub(super) fn on_found(&mut self, unit: Id, differences: Vec<Kind>) -> Result<()> {
-        let (unit, _) = self.scan.running[&unit].clone();
+        let unit = self.scan.running[&unit].unit.clone();
         self.found_by_scan(&unit, differences)
     }
 
+    /// Stores how far the passes under way have come, and calls off those of scans that have started
+    /// again.
+    pub(super) fn store_checkpoints(&mut self) -> Result<()> {
+        for (id, running) in &mut self.scan.running {
+            if let Some(passes) = running.checkpoint.take_news() {
+                running.has_passes = true;
+                if !self.journal.checkpoint_unit(*id, &passes)? {
+                    running.checkpoint.cancel();
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn delete_old_logs(&self) -> Result<()> {
+        self.journal.delete_old_logs(self.scan.running.keys().copied())
+    }
+
     pub(super) fn on_scanned(&mut self, unit: Id, outcome: Result<Outcome>) -> Result<()> {
-        let (unit, started) = self.scan.running.remove(&unit).expect("the unit was under way");
+        self.store_checkpoints()?;
+        let Running { unit, started, has_passes, .. } =
+            self.scan.running.remove(&unit).expect("the unit was under way");
         let now = self.now();
-        self.scan.workers.release(started, now);
+        // A pass has had its rests as it went.
+        self.scan.workers.release(if has_passes { now } else { started }, now);
         self.scan.look_again();
+        self.record_outcome(&unit, outcome, now - started)?;
+        if has_passes { self.delete_old_logs() } else { Ok(()) }
+    }
+
+    fn record_outcome(
+        &mut self,
+        unit: &Unit,
+        outcome: Result<Outcome>,
+        took: Duration,
+    ) -> Result<()> {
         // The collection is forgotten if it was dropped meanwhile.
         let Some(known) = self.collections.get_mut(&unit.collection) else { return Ok(()) };
         match outcome {
+            Err(error) if error.is::<Cancelled>() => Ok(()),
             Err(error) => self.set_aside(unit.collection, &error),
-            Ok(Outcome::Divided(ranges)) => self.journal.divide_unit(&unit, &ranges),
+            Ok(Outcome::Divided(ranges)) => self.journal.divide_unit(unit, &ranges),
             Ok(Outcome::Narrowed(ranges)) => {
                 known.is_narrowed = true;
-                self.journal.divide_unit(&unit, &ranges)
+                self.journal.divide_unit(unit, &ranges)
             }
             Ok(Outcome::Compared(result)) => {
                 if unit.part != Part::WHOLE {
                     let documents = Side::BOTH.map(|side| result.documents[side]);
-                    known.hints.speed.learn(documents[0].max(documents[1]), now - started);
+                    known.hints.speed.learn(documents[0].max(documents[1]), took);
                 }
                 self.journal.finish_unit(unit.id, &result)
             }

@@ -157,6 +157,7 @@ impl<'s, 'a> Scheduler<'s, 'a> {
     fn dispatch(&mut self) -> Result<()> {
         self.dispatch_probes();
         self.dispatch_streams();
+        self.store_checkpoints()?;
         if self.may_compare {
             self.dispatch_units()?;
             self.dispatch_rechecks()?;

@@ -11,6 +11,9 @@ use anyhow::Result;
 use super::expiry::ServerClocks;
 use super::pace::Workers;
 use super::pair::Pair;
+use super::pass::{Checkpoint, Pass};
+use super::plan;
+use super::reader::Progress;
 use super::scheduler::{Event, Scheduler};
 use crate::endpoint::Part;
 use crate::guard::Guard;
@@ -50,8 +53,27 @@ pub struct Reread {
 }
 
 impl Piece<'_> {
+    /// Reads it in the way that gave its first checksum.
+    fn checksum(&self, side: Side) -> Result<Checksum> {
+        let (pair, reader) = (&*self.pair, &self.pair.readers[side]);
+        let blank = reader.blank_sums(match &self.first {
+            Checksum::Digest(_) => {
+                return reader.digest(&self.part, Progress::Counted).map(Checksum::Digest);
+            }
+            Checksum::Entries(_) => None,
+            Checksum::Timeline(timeline) => Some(timeline),
+        });
+        let sums = if self.part == Part::WHOLE && plan::is_worth_passes(pair) {
+            let (checkpoint, batch_size) = (&Checkpoint::default(), plan::batch_size(pair));
+            Pass { reader, checkpoint, blank, batch_size, most_restarts: None }.run(None)?
+        } else {
+            reader.sums(&self.part, &blank)?
+        };
+        Ok(sums.into_checksum())
+    }
+
     fn read_again(&self, side: Side) -> Result<Option<Duration>> {
-        let second = self.pair.readers[side].checksum_like(&self.first, &self.part)?;
+        let second = self.checksum(side)?;
         let wait = match (&self.first, &second) {
             _ if second == self.first => Some(Duration::ZERO),
             (Checksum::Timeline(first), Checksum::Timeline(second)) => {

@@ -1,19 +1,25 @@
 //! Compares one unit, or some keys: first digests, then keys and hashes, then documents.
 
-use anyhow::{Result, bail, ensure};
+use std::sync::Arc;
+
+use anyhow::{Context as _, Error, Result, bail, ensure};
 
 use super::expiry::{self, ServerClocks};
 use super::explain::Explainer;
 use super::pair::Pair;
+use super::pass::{Cancelled, Checkpoint, Pass, StartedTooOften};
 use super::plan::{self, Hints, Step};
-use super::reader::Progress;
+use super::reader::{Progress, Reader};
+use super::sieve::{self, Damaged};
 use crate::diff::merge::{Mismatch, merge};
 use crate::endpoint::{Digest, Entry, Part, Vanished};
 use crate::guard::Guard;
-use crate::journal::{Checksum, Unit, UnitResult};
+use crate::journal::{Checksum, EntrySums, KeyLogs, PassState, Unit, UnitResult};
 use crate::model::expiry::Timeline;
 use crate::model::report::{Key, Kind};
 use crate::model::{Side, Sides, Value};
+use crate::sort::log::Log;
+use crate::sort::spool::NoRoom;
 use crate::sort::{Sorted, Sorter};
 
 const OTHER_BUCKETS: &str = "the time series has other buckets on each side, and a dump's buckets \
@@ -21,6 +27,15 @@ const OTHER_BUCKETS: &str = "the time series has other buckets on each side, and
 
 /// Receives differences.
 pub type KindSink<'a> = dyn FnMut(Kind) -> Result<()> + 'a;
+
+/// How often a pass may start again before the collection is read in ranges.
+const MOST_RESTARTS: u32 = 2;
+
+/// What a unit needs if it is read in passes.
+pub struct Passes {
+    pub checkpoint: Arc<Checkpoint>,
+    pub logs: Arc<KeyLogs>,
+}
 
 /// What became of a unit.
 pub enum Outcome {
@@ -36,6 +51,7 @@ pub fn compare(
     unit: &Unit,
     hints: Hints,
     progress: Progress,
+    passes: &Passes,
     found: &mut KindSink,
 ) -> Result<Outcome> {
     let (documents, checksums) = match plan::step(pair, unit, hints)? {
@@ -48,6 +64,10 @@ pub fn compare(
             let keys = Part::points(source.into_iter().chain(target));
             (compare_entries(pair, &keys, progress, found)?.documents, None)
         }
+        Step::Passes => match compare_passes(pair, unit, passes, found) {
+            Ok(compared) => (compared.documents, Some(compared.checksums)),
+            Err(error) => return give_up_passes(pair, passes, error),
+        },
         Step::Entries => {
             let compared = compare_entries(pair, &unit.part, progress, found)?;
             (compared.documents, Some(compared.checksums))
@@ -116,13 +136,64 @@ fn compare_entries(
     progress: Progress,
     found: &mut KindSink,
 ) -> Result<ComparedEntries> {
-    let timeline = pair.opened_at.map(|clocks| Timeline::new(clocks.now()));
-    let read = pair.both(|reader| reader.sorted(part, timeline.as_ref(), progress))?;
-    let (documents, checksums) =
-        (Sides::new(|side| read[side].1), Sides::new(|side| read[side].2.clone()));
+    let read = pair.both(|reader| reader.log(part, &blank_sums(pair, reader), progress))?;
     let in_order = plan::keeps_order(pair) && *part == Part::WHOLE;
-    let differ = report_mismatches(pair, read.map(|_, read| read.0), in_order, found)?;
-    Ok(ComparedEntries { documents, checksums, differ })
+    let (logs, sums) = (Sides::new(|side| &read[side].0), Sides::new(|side| &read[side].1));
+    compare_logs(pair, logs, sums, in_order, found)
+}
+
+fn blank_sums(pair: &Pair, reader: &Reader) -> EntrySums {
+    reader.blank_sums(pair.opened_at.map(|clocks| Timeline::new(clocks.now())).as_ref())
+}
+
+fn compare_logs(
+    pair: &Pair,
+    logs: Sides<&Log>,
+    sums: Sides<&EntrySums>,
+    in_order: bool,
+    found: &mut KindSink,
+) -> Result<ComparedEntries> {
+    let suspects = sieve::sift(pair.context, logs, sums, in_order)?;
+    Ok(ComparedEntries {
+        documents: sums.map(|_, sums| sums.total.count),
+        checksums: sums.map(|_, sums| sums.clone().into_checksum()),
+        differ: report_mismatches(pair, suspects, in_order, found)?,
+    })
+}
+
+fn compare_passes(
+    pair: &Pair,
+    unit: &Unit,
+    Passes { checkpoint, logs }: &Passes,
+    found: &mut KindSink,
+) -> Result<ComparedEntries> {
+    let logs = Sides::new(|side| logs.get(unit.id, side)).transpose()?;
+    let (in_order, batch_size) = (plan::keeps_order(pair), plan::batch_size(pair));
+    let most_restarts = (!in_order).then_some(MOST_RESTARTS);
+    let mut sums = pair.context.runtime.both(|side| {
+        let reader = &pair.readers[side];
+        let pass =
+            Pass { reader, checkpoint, blank: blank_sums(pair, reader), batch_size, most_restarts };
+        pass.run(Some(&mut logs[side].lock())).inspect_err(|_| checkpoint.cancel())
+    });
+    // One side's failure calls off the other's pass, and is the one to tell of.
+    if sums.source.as_ref().is_err_and(Error::is::<Cancelled>) {
+        sums.target = Ok(sums.target.context(Side::Target)?);
+    }
+    let (sums, logs) = (sums.transpose()?, Sides::new(|side| logs[side].lock()));
+    let (logs, sums) = (Sides::new(|side| &*logs[side]), Sides::new(|side| &sums[side]));
+    compare_logs(pair, logs, sums, in_order, found)
+}
+
+/// Falls back to ranges, if passes have failed in a way that they would again.
+fn give_up_passes(pair: &Pair, passes: &Passes, error: Error) -> Result<Outcome> {
+    if !(error.is::<StartedTooOften>() || error.is::<NoRoom>() || error.is::<Damaged>()) {
+        return Err(error);
+    }
+    Side::BOTH.into_iter().for_each(|side| passes.checkpoint.publish(side, PassState::default()));
+    let Some(ranges) = plan::instead_of_passes(pair)? else { return Err(error) };
+    pair.context.observer.said(&format!("{error:#}; reading the collection in ranges"));
+    Ok(Outcome::Divided(ranges))
 }
 
 /// Merges two sides' entries, and reports what differs. Returns whether any entry has no match.
@@ -132,6 +203,9 @@ fn report_mismatches(
     in_order: bool,
     found: &mut KindSink,
 ) -> Result<bool> {
+    if streams.source.peek().is_none() && streams.target.peek().is_none() {
+        return Ok(false);
+    }
     let (mut explainer, mut differ) = (Explainer::new(pair), false);
     // The clocks are read after the entries, so whatever a server deleted has expired by then.
     let now = pair.can_expire().then(|| ServerClocks::read(pair)).transpose()?.map(|it| it.now());

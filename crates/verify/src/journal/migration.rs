@@ -4,7 +4,8 @@
 //! versions and checksums. Its units, queue, differences and stream positions carry over. The units
 //! have no checksums, so the engine scans a collection again if it needs a second reading.
 //!
-//! Format 3 keeps long keys out of the index of differences.
+//! Format 3 keeps long keys out of the index of differences, and the progress of scans in stored
+//! order. Its checksums are of XXH3 hashes, so format 2's, which are of FNV-1a, are dropped.
 
 use std::collections::VecDeque;
 
@@ -92,7 +93,11 @@ pub fn migrate(sql: &Connection, wanted: &Description) -> Result<()> {
 }
 
 fn to_format_3(sql: &Connection) -> Result<()> {
-    sql.execute_batch("ALTER TABLE differences ADD COLUMN long_key BLOB")?;
+    sql.execute_batch(
+        "ALTER TABLE differences ADD COLUMN long_key BLOB;
+        ALTER TABLE units ADD COLUMN passes TEXT;
+        UPDATE units SET checksums = NULL;",
+    )?;
     // A stored key starts with its type byte.
     let next = "SELECT rowid, key FROM differences WHERE rowid > ? AND length(key) > 1 + ?
         ORDER BY rowid LIMIT 1";
@@ -192,7 +197,8 @@ mod tests {
     #[test]
     fn long_keys_of_format_2_stay_whole_and_leave_the_index() {
         let sql = Connection::open_in_memory().unwrap();
-        sql.execute_batch("CREATE TABLE differences (key BLOB)").unwrap();
+        sql.execute_batch("CREATE TABLE differences (key BLOB); CREATE TABLE units (checksums)")
+            .unwrap();
         // A string takes five bytes more than its text.
         let stored =
             [1, 59, 60, 1000, 1001].map(|length| crate::model::Value::of("k".repeat(length)));

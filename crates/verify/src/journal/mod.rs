@@ -5,10 +5,12 @@
 //! folder, so that the run can be killed and go on, and be watched from outside. Each method is one
 //! transaction, and any prefix of them can be resumed. The engine decides what to do with it.
 
+pub(crate) mod checksum;
 mod collections;
 mod database;
 mod differences;
 mod folder;
+mod key_logs;
 mod keys;
 mod migration;
 mod queue;
@@ -19,23 +21,27 @@ mod units;
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use parking_lot::Mutex;
 use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::checksum::{Checksum, EntrySums};
 pub(crate) use self::collections::{Collection, Method, ScanStart};
 use self::database::{Database, get, one, put, run};
 use self::folder::Folder;
+pub(crate) use self::key_logs::KeyLogs;
 pub(crate) use self::queue::{Changed, Queued};
 pub use self::remote::Remote;
 pub use self::status::{
     Activity, AgedDifference, CollectionStatus, Phase, SideActivity, Standing, Status,
 };
-pub(crate) use self::units::{Checksum, Scanned, Unit, UnitResult};
+pub(crate) use self::units::{Mark, PassState, Scanned, Unit, UnitResult};
 use crate::model::Description;
 use crate::runtime::wall_clock;
+use crate::sort::spool::SpoolFolder;
 
 /// A row's number.
 pub(crate) type Id = i64;
@@ -43,6 +49,7 @@ pub(crate) type Id = i64;
 /// A run's progress, held by this process alone.
 pub struct Journal {
     database: Database,
+    pub(crate) key_logs: Arc<KeyLogs>,
     /// When this process first saw the request for the cutover that is under way.
     cutover_seen: Mutex<Option<u64>>,
     /// The folder's lock. It is released after the database is closed, since other processes take
@@ -85,12 +92,18 @@ impl Journal {
             ensure!(finding == "ok", finding.replace('\n', " "));
             queue::check(sql)
         })?;
-        Ok(Self { database, cutover_seen: Mutex::default(), lock: Some(lock) })
+        let key_logs = KeyLogs::new(SpoolFolder::at(path)).into();
+        Ok(Self { database, key_logs, cutover_seen: Mutex::default(), lock: Some(lock) })
     }
 
     /// A journal that ends with the process.
     pub(crate) fn in_memory() -> Result<Self> {
-        Ok(Self { database: Database::in_memory()?, cutover_seen: Mutex::default(), lock: None })
+        Ok(Self {
+            database: Database::in_memory()?,
+            key_logs: Arc::default(),
+            cutover_seen: Mutex::default(),
+            lock: None,
+        })
     }
 
     /// Ties the journal to a comparison, and brings one of an earlier format up to date. If it holds

@@ -40,7 +40,9 @@ CREATE TABLE units (
     -- JSON: each side's checksum, which a second reading must match.
     checksums TEXT,
     -- Whether its digests differed although its documents then did not.
-    unsteady INTEGER NOT NULL DEFAULT 0
+    unsteady INTEGER NOT NULL DEFAULT 0,
+    -- JSON: how far each side has been read, if that is done in stored order. The keys are in files.
+    passes TEXT
 ) STRICT;
 CREATE INDEX units_to_do ON units (done, id, collection, lower, upper);
 CREATE INDEX units_by_collection ON units (collection, unsteady);

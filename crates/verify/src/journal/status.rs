@@ -250,7 +250,8 @@ const COLLECTIONS: &str = "SELECT source_name, nullif(target_name, source_name),
     FROM collections c
     LEFT JOIN (SELECT collection, max(sum(source_count), sum(target_count)) AS counted,
             iif(min(done), 100,
-                min(99, 100 * sum(done * documents) / max(1, sum(documents)))) AS percent
+                min(99, 100 * sum(iif(done, documents, (source_count + target_count) / 2))
+                     / max(1, sum(documents)))) AS percent
         FROM units GROUP BY 1) u ON u.collection = c.id
     LEFT JOIN (SELECT collection, sum(count) AS queued FROM changes GROUP BY 1) q
         ON q.collection = c.id

@@ -4,10 +4,9 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::database::{all, from_json, one, run};
-use super::{Id, Journal};
-use crate::endpoint::{Digest, Part};
+use super::{Checksum, EntrySums, Id, Journal};
+use crate::endpoint::Part;
 use crate::model::Sides;
-use crate::model::expiry::Timeline;
 
 /// A key range of a collection: what is compared, retried and checkpointed at once.
 #[derive(Clone)]
@@ -17,18 +16,35 @@ pub struct Unit {
     pub part: Part,
     /// About how many documents it has.
     pub documents: u64,
+    /// How far each side has been read, if that is done in stored order.
+    pub passes: Option<Box<Sides<PassState>>>,
 }
 
-/// What one side of a unit held when it was read, and how to read it again in the same way.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Checksum {
-    /// The store's digest.
-    Digest(Digest),
-    /// A sum over its keys and hashes, for a unit that was never digested.
-    Entries(Digest),
-    /// Such sums by the time at which the documents expire.
-    Timeline(Timeline),
+/// How far one side's pass in stored order has come.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct PassState {
+    /// Some of the places that it has passed, and then the latest.
+    pub marks: Vec<Mark>,
+    pub is_done: bool,
+    /// How often it has had to start again.
+    pub restarts: u32,
+}
+
+impl PassState {
+    /// How many documents it has read.
+    pub fn documents(&self) -> u64 {
+        self.marks.last().map_or(0, |mark| mark.sums.total.count)
+    }
+}
+
+/// The end of a batch of a pass.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Mark {
+    /// What the store needs to go on from here, if it can.
+    pub token: Option<String>,
+    /// The length of the pass's log up to here.
+    pub log_length: u64,
+    pub sums: EntrySums,
 }
 
 /// What comparing a unit gave, apart from its differences.
@@ -64,14 +80,15 @@ impl Journal {
         let query = format!(
             "SELECT u.id, collection, lower, upper, u.documents + CASE WHEN upper IS NULL
                 THEN max(0, c.documents - (SELECT sum(documents) FROM units WHERE collection = c.id))
-                ELSE 0 END
+                ELSE 0 END, passes
             {WORKABLE} ORDER BY u.id"
         );
         self.database.read(|sql| {
             let mut query = sql.prepare_cached(&query)?;
             let units = query.query_and_then([], |row| {
-                let (id, collection, lower, upper, documents) = row.try_into()?;
-                Ok(Unit { id, collection, part: Part::Range(lower, upper), documents })
+                let (id, collection, lower, upper, documents, passes) = row.try_into()?;
+                let (part, passes) = (Part::Range(lower, upper), from_json(passes)?);
+                Ok(Unit { id, collection, part, documents, passes })
             })?;
             units.take(most).collect()
         })
@@ -93,18 +110,38 @@ impl Journal {
         })
     }
 
+    /// Records how far a unit's passes have come. Returns false if the scan has started again.
+    pub(crate) fn checkpoint_unit(&self, id: Id, passes: &Sides<PassState>) -> Result<bool> {
+        let Sides { source, target } = Sides::new(|side| passes[side].documents());
+        let values = (id, source, target, serde_json::to_string(passes)?);
+        let statement =
+            "UPDATE units SET source_count = ?2, target_count = ?3, passes = ?4 WHERE id = ?1";
+        self.database.change(|sql| Ok(run(sql, statement, values)? > 0))
+    }
+
+    /// Deletes the logs of the units that are finished or gone. `running` may have no checkpoint yet.
+    pub(crate) fn delete_old_logs(&self, running: impl Iterator<Item = Id>) -> Result<()> {
+        let query = "SELECT id FROM units WHERE done = 0 AND passes IS NOT NULL";
+        self.database.read(|sql| {
+            let begun = all(sql, query, [], |row| Ok(row.get(0)?))?;
+            self.key_logs.retain(&begun.into_iter().chain(running).collect())
+        })
+    }
+
     pub(crate) fn finish_unit(&self, id: Id, result: &UnitResult) -> Result<()> {
         let UnitResult { documents, checksums, is_unsteady } = result;
         let checksums = checksums.as_ref().map(serde_json::to_string).transpose()?;
         let values = (id, documents.source, documents.target, checksums, is_unsteady);
         let statement = "UPDATE units SET done = 1, source_count = ?2, target_count = ?3,
-            checksums = ?4, unsteady = ?5 WHERE id = ?1";
+            checksums = ?4, unsteady = ?5, passes = NULL WHERE id = ?1";
         self.database.change(|sql| run(sql, statement, values).map(drop))
     }
 
     /// About how many documents are in the units that are still to do.
     pub(crate) fn documents_to_scan(&self) -> Result<u64> {
-        let query = format!("SELECT coalesce(sum(u.documents), 0) {WORKABLE}");
+        let query = format!(
+            "SELECT coalesce(sum(max(0, u.documents - (source_count + target_count) / 2)), 0) {WORKABLE}"
+        );
         self.database.read(|sql| one(sql, &query, []))
     }
 

@@ -25,7 +25,8 @@ pub struct Rules {
 struct Ignored(BTreeMap<Vec<u8>, Ignored>);
 
 impl Rules {
-    pub(crate) const ALGORITHM: Algorithm = Algorithm::Fnv1a64;
+    /// Every release of the operator has this one, and it costs a server least.
+    pub(crate) const ALGORITHM: Algorithm = Algorithm::Xxh3;
 
     /// Stops the order of fields from counting, except inside keys.
     pub fn ignore_field_order(&mut self) {

@@ -1,21 +1,23 @@
 //! A simulated store as an endpoint. Every request takes time, can fail, and lets the world move.
 
+use std::num::NonZeroU32;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use bson::{DateTime, rawdoc};
-use bsonhash::fnv1a_64;
 use parking_lot::Mutex;
 
 use super::store::{
-    CAPPED, Collection, Document, EXPIRING, KEYS, Kind, NAMES, Name, Store, Traits, namespace,
+    CAPPED, Collection, Document, EXPIRING, KEYS, Kind, NAMES, Name, SERIES, Store, Traits,
+    namespace,
 };
 use super::time::Clock;
 use super::world::{Flaw, World};
 use crate::endpoint::feed::{Feed, Time};
+use crate::endpoint::stored_order::{BatchSink, CannotResume, Placement, StoredOrder};
 use crate::endpoint::{
     Account, Content, Digest, DocumentSink, Endpoint, Entry, EntrySink, Facts, Health, KeyOrder,
     Listing, Metadata, Part, Reading, ScanSink, Served, Table, Version,
@@ -205,7 +207,6 @@ impl Opened<'_> {
     ///
     /// They come in batches, each from a later moment, so they are no snapshot.
     fn read(&self, what: &str, part: &Part) -> Result<Vec<(u8, Document)>> {
-        let Connection { side, traits, floor, reads_primary, .. } = self.connection;
         let mut keys = Vec::from_iter(match part {
             Part::Range(from, to) => {
                 from.as_ref().map_or(0, number)..to.as_ref().map_or(KEYS, number)
@@ -215,8 +216,13 @@ impl Opened<'_> {
         if let Part::Points(points) = part {
             keys.retain(|key| points.iter().any(|point| number(point) == *key));
         }
-        let (mut documents, mut unread, floor) =
-            (Vec::new(), &keys[..], floor.load(Relaxed) as usize);
+        self.read_keys(what, &keys, matches!(part, Part::Range(..)) && *part != Part::WHOLE)
+    }
+
+    /// `is_bounded` says whether the keys are those of a range with a bound.
+    fn read_keys(&self, what: &str, keys: &[u8], is_bounded: bool) -> Result<Vec<(u8, Document)>> {
+        let Connection { side, traits, floor, reads_primary, .. } = self.connection;
+        let (mut documents, mut unread, floor) = (Vec::new(), keys, floor.load(Relaxed) as usize);
         loop {
             self.connection.ask(what, |world| {
                 let size = if world.random.u8(..3) == 0 {
@@ -241,7 +247,6 @@ impl Opened<'_> {
                     let stored =
                         data.and_then(|collection| collection.documents.get(&key).copied());
                     let document = doomed.filter(|it| it.1 == key).map_or(stored, |it| it.2);
-                    let is_bounded = matches!(part, Part::Range(..)) && *part != Part::WHOLE;
                     let is_lost = key == 0
                         && match world.flaw {
                             Some(Flaw::InRanges) => is_bounded,
@@ -262,15 +267,24 @@ impl Opened<'_> {
     }
 
     fn each(&self, what: &str, part: &Part, sink: &mut ScanSink) -> Result<()> {
-        for (key, document) in self.read(what, part)? {
-            let (id, bytes) = (document.id(key), bytes(key, document));
-            let (hash, expires) = (fnv1a_64(&bytes), self.rules.expiry.of(&bytes)?);
-            let entry = Entry { key: id.borrowed(), hash, locator: key.into(), expires };
-            if sink(entry, &bytes)?.is_break() {
+        for ((key, document), position) in self.read(what, part)?.into_iter().zip(1..) {
+            if self.visit(key, document, position, sink)?.is_break() {
                 break;
             }
         }
         Ok(())
+    }
+
+    fn visit(
+        &self,
+        key: u8,
+        document: Document,
+        locator: u64,
+        sink: &mut ScanSink,
+    ) -> Result<ControlFlow<()>> {
+        let (id, bytes) = (document.id(key), bytes(key, document));
+        let (hash, expires) = (self.rules.hash(&bytes)?, self.rules.expiry.of(&bytes)?);
+        sink(Entry { key: id.borrowed(), hash, locator, expires }, &bytes)
     }
 }
 
@@ -316,6 +330,64 @@ impl Table for Opened<'_> {
 
     fn served(&self) -> Option<&dyn Served> {
         (self.connection.traits.kind != Kind::Dump).then_some(self)
+    }
+
+    fn stored_order(&self) -> Option<&dyn StoredOrder> {
+        (self.connection.traits.kind != Kind::Dump && self.name != SERIES).then_some(self)
+    }
+}
+
+impl StoredOrder for Opened<'_> {
+    fn placement(&self) -> Result<Placement> {
+        self.connection.ask("its placement", |world| {
+            // No disk has room for such keys.
+            let key_bytes = if world.random.u8(..8) == 0 { 1 << 60 } else { 4 };
+            Ok(Placement { is_scattered: self.connection.traits.is_scattered, key_bytes })
+        })
+    }
+
+    /// Each process has a stored order of its own, as each member of a set does. A token is that
+    /// process and a place in its order. A cluster gives none.
+    fn scan(
+        &self,
+        after: Option<&str>,
+        batch_size: NonZeroU32,
+        sink: &dyn BatchSink,
+    ) -> Result<()> {
+        let connection = self.connection;
+        let key_at = |process: u32, place: u8| match self.name {
+            CAPPED => place,
+            _ => (place * 5 + process as u8 % KEYS + connection.side as u8) % KEYS,
+        };
+        let (process, mut next) = connection.ask("a scan", |world| {
+            let store = &world.stores[connection.side];
+            let Some((process, next)) = after.and_then(|token| token.split_once(' ')) else {
+                return Ok((store.process, 0));
+            };
+            let next: u8 = next.parse()?;
+            ensure!(process == store.process.to_string(), CannotResume::ServerGone);
+            let is_there = store.document(self.name, key_at(store.process, next - 1)).is_some();
+            ensure!(is_there, CannotResume::DocumentGone);
+            world.resumed_passes += 1;
+            Ok((world.stores[connection.side].process, next))
+        })?;
+        while next < KEYS {
+            let end = KEYS.min(next + batch_size.get().min(4) as u8);
+            let keys = Vec::from_iter((next..end).map(|place| key_at(process, place)));
+            let mut last_place = None;
+            for (key, document) in self.read_keys("a batch", &keys, false)? {
+                _ = self.visit(key, document, 0, &mut |entry, _| {
+                    sink.push(entry).map(ControlFlow::Continue)
+                })?;
+                last_place = (next..end).find(|place| key_at(process, *place) == key);
+            }
+            if let Some(place) = last_place {
+                let has_tokens = connection.traits.kind != Kind::Cluster;
+                sink.end_batch(has_tokens.then(|| format!("{process} {}", place + 1)))?;
+            }
+            next = end;
+        }
+        Ok(())
     }
 }
 

@@ -75,8 +75,16 @@ fn every_run_is_right_and_ends() {
     }
     println!("seeds {seeds:?}: {all:?}");
     if seeds.end - seeds.start >= SEEDS {
-        let endings =
-            ["Same", "Different", "Partial", "Unchecked", "no verdict", "killed", "expired"];
+        let endings = [
+            "Same",
+            "Different",
+            "Partial",
+            "Unchecked",
+            "no verdict",
+            "killed",
+            "expired",
+            "resumed a pass",
+        ];
         for mark in
             endings.into_iter().chain(["ChangeStream", "SameVersion", "SecondReading", "Assumed"])
         {

@@ -84,6 +84,7 @@ impl Scenario {
                 shows_definitions: random.u8(..3) > 0,
                 counts_commits: random.bool(),
                 reads_lag: random.bool(),
+                is_scattered: random.u8(..4) == 0,
             }
         });
         let trusts_counts = style == Resumable && random.u8(..10) == 0;
@@ -209,6 +210,9 @@ impl Scenario {
             ensure!(!error.is::<Unusable>(), "{error}");
         }
         mark(&outcome, marks);
+        if world.resumed_passes > 0 {
+            *marks.entry("resumed a pass".into()).or_default() += 1;
+        }
         world.checker.check_end(self.clock.now())?;
         world.checker.check(&outcome, found, self.traits, has_flaw, self.clock.now())
     }

@@ -89,6 +89,8 @@ pub struct Traits {
     pub counts_commits: bool,
     /// Whether documents are read from a secondary that lags.
     pub reads_lag: bool,
+    /// Whether its keys are far from their stored order.
+    pub is_scattered: bool,
 }
 
 impl Traits {

@@ -72,6 +72,8 @@ pub struct World {
     /// The edits of the transaction that is open on the source.
     pub transaction: Option<Vec<Edit>>,
     pub last_value: u32,
+    /// How many scans in stored order have gone on from a token.
+    pub resumed_passes: u32,
 
     /// What has happened, if this run of the seed is to be shown or compared.
     pub log: Option<Vec<String>>,
@@ -109,6 +111,7 @@ impl World {
             pending: VecDeque::new(),
             transaction: None,
             last_value: 0,
+            resumed_passes: 0,
             log: keeps_log.then(Vec::new),
             random,
         };

@@ -3,6 +3,7 @@
 //! It is written here because it is most of the client's work on a collection that differs, and
 //! sorting on a fixed-width prefix, with no allocation for each entry, is what keeps that small.
 
+pub(crate) mod log;
 pub(crate) mod spool;
 
 use std::cmp::Ordering;
@@ -14,7 +15,7 @@ use std::ops::Range;
 use anyhow::Result;
 use bson::spec::ElementType;
 
-use self::spool::{EntryReader, Spool};
+use self::spool::{EntryReader, Spool, SpoolFolder};
 use crate::endpoint::Entry;
 use crate::model::Value;
 
@@ -54,11 +55,16 @@ pub struct Sorter {
     encoded: Vec<u8>,
     /// Each entry's prefix and its place in `encoded`.
     index: Vec<(u128, usize)>,
+    folder: SpoolFolder,
     spool: Option<Spool>,
     runs: Vec<Range<u64>>,
 }
 
 impl Sorter {
+    pub fn new_in(folder: &SpoolFolder) -> Self {
+        Self { folder: folder.clone(), ..Self::default() }
+    }
+
     pub fn push(&mut self, entry: Entry<&[u8]>) -> Result<()> {
         if self.encoded.len() >= RUN_SIZE {
             self.spill()?;
@@ -82,7 +88,7 @@ impl Sorter {
         let run = self.take_run();
         let spool = match &mut self.spool {
             Some(spool) => spool,
-            none => none.insert(Spool::new()?),
+            none => none.insert(Spool::new_in(&self.folder)?),
         };
         self.runs.push(spool.append(&run)?);
         Ok(())
@@ -90,11 +96,11 @@ impl Sorter {
 
     pub fn finish(mut self) -> Result<Sorted> {
         let last = EntryReader::new(Cursor::new(self.take_run()));
-        let Self { spool: Some(mut spool), mut runs, .. } = self else {
+        let Self { spool: Some(mut spool), mut runs, folder, .. } = self else {
             return Sorted::merge([last]);
         };
         while runs.len() > FAN_IN {
-            let mut next = Spool::new()?;
+            let mut next = Spool::new_in(&folder)?;
             let groups = runs.chunks(FAN_IN).map(|group| {
                 Sorted::merge(group.iter().map(|run| spool.read(run.clone())))?.write(&mut next)
             });

@@ -1,12 +1,14 @@
 //! Entries on disk: keys and hashes, never documents.
 
+use std::env;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Read};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::endpoint::Entry;
 use crate::model::Value;
@@ -78,29 +80,91 @@ impl EntryReader {
             self.entry.expires = Some(i64::from_le_bytes(date));
         }
         (self.entry.key.kind, self.entry.hash, self.entry.locator) = (key.kind, hash, locator);
+        ensure!(key.bytes <= bsonhash::MAX_SIZE, "a key is longer than any document");
         self.entry.key.bytes.resize(key.bytes, 0);
         self.input.read_exact(&mut self.entry.key.bytes)?;
         Ok(true)
     }
 }
 
-/// A temporary file without a name: no other user can open it, and it goes when the process does.
+/// The most bytes that an entry takes beyond its key.
+pub const ENTRY_BYTES: u64 = (HEADER + DATE) as u64;
+
+/// Where entries that do not fit in memory go. The default is the system's temporary folder.
+#[derive(Clone, Debug, Default)]
+pub struct SpoolFolder(Option<Arc<Path>>);
+
+impl SpoolFolder {
+    pub fn at(path: &Path) -> Self {
+        Self(Some(path.into()))
+    }
+
+    /// Its path, unless it is the default.
+    pub fn chosen(&self) -> Option<&Path> {
+        self.0.as_deref()
+    }
+
+    pub fn path(&self) -> PathBuf {
+        self.chosen().map_or_else(env::temp_dir, Path::to_owned)
+    }
+
+    /// How many more bytes it can take.
+    pub fn room(&self) -> u64 {
+        let disk = rustix::fs::statvfs(self.path());
+        disk.map_or(0, |disk| disk.f_bavail.saturating_mul(disk.f_frsize))
+    }
+}
+
+/// Entries could not be written to a folder.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "cannot keep keys in {}{}",
+    .0.path().display(),
+    if .0.chosen().is_none() { " (TMPDIR chooses the folder)" } else { "" }
+)]
+pub struct NoRoom(pub SpoolFolder);
+
+/// A file of entries. A new one has no name: no other user can open it, and it goes when the
+/// process does.
 pub struct Spool {
     file: Arc<File>,
     length: u64,
+    folder: SpoolFolder,
 }
 
 impl Spool {
     pub fn new() -> Result<Self> {
-        Ok(Self { file: Arc::new(tempfile::tempfile().with_context(no_room)?), length: 0 })
+        Self::new_in(&SpoolFolder::default())
+    }
+
+    pub fn new_in(folder: &SpoolFolder) -> Result<Self> {
+        let file = tempfile::tempfile_in(folder.path());
+        Self::of_file(file.with_context(|| NoRoom(folder.clone()))?, folder)
+    }
+
+    pub fn of_file(file: File, folder: &SpoolFolder) -> Result<Self> {
+        Ok(Self { length: file.metadata()?.len(), file: Arc::new(file), folder: folder.clone() })
+    }
+
+    fn check(&self, outcome: io::Result<()>) -> Result<()> {
+        outcome.with_context(|| NoRoom(self.folder.clone()))
     }
 
     /// Adds bytes, and says where they went.
     pub fn append(&mut self, bytes: &[u8]) -> Result<Range<u64>> {
-        self.file.write_all(bytes).with_context(no_room)?;
+        self.check(self.file.write_all_at(bytes, self.length))?;
         let start = self.length;
         self.length += bytes.len() as u64;
         Ok(start..self.length)
+    }
+
+    pub fn truncate(&mut self, length: u64) -> Result<()> {
+        self.length = length;
+        self.check(self.file.set_len(length))
+    }
+
+    pub fn sync(&self) -> Result<()> {
+        self.check(self.file.sync_data())
     }
 
     /// Adds the entries that `fill` pushes, each of which learns where it goes.
@@ -126,13 +190,12 @@ impl Spool {
     }
 
     pub fn read(&self, range: Range<u64>) -> EntryReader {
-        let section = Section { file: self.file.clone(), range };
-        EntryReader::new(BufReader::with_capacity(READ_BUFFER, section))
+        EntryReader::new(self.bytes(range))
     }
-}
 
-fn no_room() -> String {
-    format!("cannot keep keys in {} (TMPDIR chooses the folder)", std::env::temp_dir().display())
+    pub fn bytes(&self, range: Range<u64>) -> impl BufRead + Send + use<> {
+        BufReader::with_capacity(READ_BUFFER, Section { file: self.file.clone(), range })
+    }
 }
 
 struct Section {

@@ -4,9 +4,10 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::Result;
 use bson::raw::cstr;
-use bson::{Document, RawArrayBuf, RawDocumentBuf, Timestamp, rawdoc};
+use bson::{Document, RawArrayBuf, RawDocumentBuf, Timestamp, doc, rawdoc};
 
 use super::connection::Query;
+use super::operator::Operator;
 use super::ranges::Layout;
 use super::table::Collection;
 use crate::endpoint::Part;
@@ -15,6 +16,9 @@ use crate::model::{Value, raw};
 
 /// What a batch of whole documents aims at.
 const BATCH_BYTES: u64 = 1 << 20;
+/// What the results of [`Collection::hashes`] call a document's hash, and a measurement's time.
+pub const HASH: &str = "h";
+pub const TIME: &str = "t";
 
 /// One of the queries that make up a part.
 pub struct Piece<'a> {
@@ -25,11 +29,18 @@ pub struct Piece<'a> {
     pub near: Option<&'a [Value]>,
     /// Whether finding nothing is harmless, even if that is because the collection is absent.
     pub may_be_absent: bool,
+    /// Whether a query with no condition must use no index, even for the user's filter.
+    pub is_in_stored_order: bool,
 }
 
 impl Piece<'_> {
-    pub const WHOLE: Self =
-        Self { condition: None, points: None, near: None, may_be_absent: false };
+    pub const WHOLE: Self = Self {
+        condition: None,
+        points: None,
+        near: None,
+        may_be_absent: false,
+        is_in_stored_order: false,
+    };
 }
 
 pub type Pieces<'a> = Box<dyn Iterator<Item = Piece<'a>> + 'a>;
@@ -67,7 +78,7 @@ impl Collection<'_> {
 
     /// Adds what every read has. The read concern is never left to a default, since with
     /// `available` a shard's secondary returns its orphans.
-    fn read(
+    pub fn read(
         &self,
         mut command: RawDocumentBuf,
         piece: Option<&Piece>,
@@ -83,11 +94,11 @@ impl Collection<'_> {
             read_concern.append(cstr!("afterClusterTime"), time);
         }
         command.append(cstr!("readConcern"), read_concern);
-        match piece.map(|it| &it.condition) {
-            Some(Some(_)) if self.layout == Layout::Indexed => {
+        match piece.map(|it| (&it.condition, it.is_in_stored_order)) {
+            Some((Some(_), _)) if self.layout == Layout::Indexed => {
                 command.append(cstr!("hint"), rawdoc! { "_id": 1 })
             }
-            Some(None) if self.facts.keeps_order => {
+            Some((None, is_in_stored_order)) if is_in_stored_order || self.facts.keeps_order => {
                 command.append(cstr!("hint"), rawdoc! { "$natural": 1 })
             }
             _ => {}
@@ -118,10 +129,49 @@ impl Collection<'_> {
 
     /// A query for a piece's documents as they are stored.
     pub fn find(&self, piece: &Piece) -> Result<Query<'_>> {
-        let batch_size = (BATCH_BYTES / self.facts.document_size()).clamp(1, 5000) as u32;
+        self.find_at_most(piece, u32::MAX, None)
+    }
+
+    /// A `find` with at most that many results in a batch. With the operator they are those of
+    /// [`Self::hashes`], but with no field ignored.
+    pub fn find_at_most(
+        &self,
+        piece: &Piece,
+        most: u32,
+        operator: Option<&Operator>,
+    ) -> Result<Query<'_>> {
+        let fitting = (BATCH_BYTES / self.facts.document_size()).clamp(1, 5000) as u32;
+        let batch_size = if operator.is_some() { most } else { fitting.min(most) };
         let name = self.namespace.collection.as_str();
-        let command =
+        let mut command =
             rawdoc! { "find": name, "filter": self.filter(piece)?, "batchSize": batch_size as i32 };
-        Ok(Query { batch_size, is_large: true, ..self.read(command, Some(piece), false) })
+        if let Some(operator) = operator {
+            command
+                .append(cstr!("projection"), RawDocumentBuf::try_from(&self.projection(operator))?);
+        }
+        let is_large = operator.is_none();
+        Ok(Query { batch_size, is_large, ..self.read(command, Some(piece), false) })
+    }
+
+    /// A query for a piece's `_id`s and hashes.
+    pub fn hashes(&self, piece: &Piece, operator: &Operator) -> Result<Query<'_>> {
+        let stages =
+            operator.strip().into_iter().chain([doc! { "$project": self.projection(operator) }]);
+        self.pipeline(Some(piece), stages, false)
+    }
+
+    /// The fields of an entry, beside `_id`.
+    fn projection(&self, operator: &Operator) -> Document {
+        let mut fields = doc! { HASH: operator.hash("$$ROOT") };
+        if let Layout::TimeSeries(time) = &self.layout {
+            fields.insert(TIME, format!("${time}"));
+        }
+        fields.extend(
+            operator
+                .expiry_aliases
+                .iter()
+                .map(|(name, alias)| (alias.clone(), format!("${name}").into())),
+        );
+        fields
     }
 }

@@ -1,9 +1,9 @@
 //! A connection to a deployment, on which only reads are run.
 
 use std::ops::ControlFlow;
-use std::sync::LazyLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Error, Result, anyhow};
@@ -11,7 +11,7 @@ use bson::{Document, RawDocumentBuf, Timestamp, doc};
 use bsonhash::elements;
 use futures_util::TryStreamExt;
 use mongodb::Client;
-use mongodb::options::{ClientOptions, ReadPreference, SelectionCriteria, Tls};
+use mongodb::options::{ClientOptions, ReadPreference, SelectionCriteria, ServerAddress, Tls};
 use mongodb::raw_batch_cursor::{RawBatch, RawBatchCursor};
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, Runtime};
@@ -68,6 +68,8 @@ pub struct Query<'a> {
     pub command: RawDocumentBuf,
     /// Whether it goes to the primary, whatever the read preference.
     pub on_primary: bool,
+    /// The one member of a replica set that it goes to, whatever the read preference.
+    pub member: Option<ServerAddress>,
     /// Documents in each batch after the first.
     pub batch_size: u32,
     /// Whether it returns users' documents whole.
@@ -76,7 +78,14 @@ pub struct Query<'a> {
 
 impl<'a> Query<'a> {
     pub fn on_primary(database: &'a str, command: RawDocumentBuf) -> Self {
-        Self { database, command, on_primary: true, batch_size: 20_000, is_large: false }
+        Self {
+            database,
+            command,
+            on_primary: true,
+            member: None,
+            batch_size: 20_000,
+            is_large: false,
+        }
     }
 }
 
@@ -167,6 +176,27 @@ impl Connection {
         RUNTIME.block_on(self.watched(&request, admin.run_command(command).into_future()))
     }
 
+    /// Has a member that documents are read from describe itself.
+    pub fn greet_reader(&self) -> Result<Document> {
+        let (request, hello) = self.hello_to(self.preference.clone().into());
+        RUNTIME.block_on(self.watched(&request, hello))
+    }
+
+    /// Has one member describe itself. Its absence is no outage.
+    pub fn greet_member(&self, member: &ServerAddress) -> Result<Document> {
+        let (request, hello) = self.hello_to(only(member.clone()));
+        RUNTIME.block_on(self.within_deadline(&request, hello))?.map_err(classified)
+    }
+
+    fn hello_to(
+        &self,
+        servers: SelectionCriteria,
+    ) -> (Request, impl Future<Output = mongodb::error::Result<Document>>) {
+        let (admin, command) = (self.reader.database("admin"), doc! { "isMaster": 1 });
+        let request = Request::short("admin", &command);
+        (request, async move { admin.run_command(command).selection_criteria(servers).await })
+    }
+
     /// Runs a command on the primary, and takes its outcome for neither an outage nor the end of one.
     pub fn probe(&self, database: &str, command: Document) -> Result<Document> {
         let request = Request::short(database, &command);
@@ -178,8 +208,18 @@ impl Connection {
     /// Visits each result as it is stored, and gives the time of the data that was read.
     pub fn query(
         &self,
+        query: Query,
+        visit: impl FnMut(&[u8]) -> Result<ControlFlow<()>>,
+    ) -> Result<Option<Timestamp>> {
+        self.query_in_batches(query, visit, |_| Ok(()))
+    }
+
+    /// The same as [`Self::query`], and gives `end_batch` each batch's resume token, if it has one.
+    pub fn query_in_batches(
+        &self,
         mut query: Query,
         mut visit: impl FnMut(&[u8]) -> Result<ControlFlow<()>>,
+        mut end_batch: impl FnMut(Option<Vec<u8>>) -> Result<()>,
     ) -> Result<Option<Timestamp>> {
         let (client, preference) = match query.on_primary {
             true => (&self.primary, ReadPreference::Primary),
@@ -194,8 +234,8 @@ impl Connection {
         RUNTIME.block_on(async {
             let database = client.database(query.database);
             let command = database.run_raw_cursor_command(query.command.clone());
-            let command =
-                command.selection_criteria(preference.into()).batch_size(query.batch_size);
+            let servers = query.member.clone().map_or(preference.into(), only);
+            let command = command.selection_criteria(servers).batch_size(query.batch_size);
             let mut permit = room().await;
             let (mut cursor, mut next) =
                 self.watched(&request, first_batch(command.batch())).await?;
@@ -208,7 +248,10 @@ impl Connection {
                         return Ok(time);
                     }
                 }
+                let token = reply.get_document("cursor")?.get_document("postBatchResumeToken");
+                let token = token.ok().map(|token| token.as_bytes().to_vec());
                 drop((batch, permit));
+                end_batch(token)?;
                 permit = room().await;
                 next = self.watched(&get_more, cursor.try_next()).await?;
             }
@@ -275,6 +318,10 @@ impl Connection {
             _ => classified(error),
         })
     }
+}
+
+fn only(member: ServerAddress) -> SelectionCriteria {
+    SelectionCriteria::Predicate(Arc::new(move |server| *server.address() == member))
 }
 
 /// A number in a reply, which servers send as an int, a long or a double.

@@ -2,6 +2,7 @@
 
 use std::panic::resume_unwind;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
 use std::thread;
 
 use anyhow::{Result, ensure};
@@ -38,6 +39,7 @@ pub fn open<'a>(
         hashed_here: OnceLock::new(),
         facts: Facts::default(),
         writes_at_opening: WriteCounts::default(),
+        refuses_tokens: AtomicBool::new(false),
         not_before: Mutex::new(None),
         layout,
     };

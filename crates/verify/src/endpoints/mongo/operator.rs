@@ -1,5 +1,7 @@
 //! The expressions that make a server hash as [`Rules`] does, and the proof that it did.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result, ensure};
 use bson::spec::ElementType;
 use bson::{Bson, Document, doc, rawdoc};
@@ -17,6 +19,8 @@ pub struct Operator {
     /// Without the ignored fields, which a stage of their own removes.
     hashing: Rules,
     ignored_fields: Vec<String>,
+    /// The fields that say when a document expires, and the names that results give them.
+    pub expiry_aliases: BTreeMap<String, String>,
 }
 
 impl Operator {
@@ -34,7 +38,8 @@ impl Operator {
         }
         let mut hashing = Rules::default();
         hashing.field_order = rules.field_order;
-        Ok(Self { hashing, ignored_fields })
+        let aliases = dating.into_iter().zip((0..).map(|number| format!("e{number}")));
+        Ok(Self { hashing, ignored_fields, expiry_aliases: aliases.collect() })
     }
 
     /// The stage that removes the ignored fields, if there are any.

@@ -1,20 +1,21 @@
 //! Reads one collection of a deployment.
 
-use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context, Result};
 use bson::{Timestamp, doc};
 use parking_lot::Mutex;
 
 use super::Deployment;
-use super::commands::{Piece, Pieces};
+use super::commands::{HASH, Piece, Pieces, TIME};
 use super::connection::{Query, number};
 use super::failure::{self, Refused};
 use super::operator::{self, Operator, WrongAnswer};
 use super::ranges::Layout;
 use super::writes::WriteCounts;
+use crate::endpoint::stored_order::StoredOrder;
 use crate::endpoint::{
     Account, Content, Digest, DocumentSink, Entry, EntrySink, Facts, Listing, Metadata, Part,
     Reading, ScanSink, Served, Table, Transient, Version,
@@ -35,6 +36,8 @@ pub struct Collection<'a> {
     pub operator: Result<Operator, String>,
     /// Why this collection is no longer hashed in the server.
     pub hashed_here: OnceLock<String>,
+    /// Whether the server has refused to give resume tokens for it.
+    pub refuses_tokens: AtomicBool,
     pub facts: Facts,
     pub writes_at_opening: WriteCounts,
     /// The primaries' time when they were last asked, which a secondary must reach to answer.
@@ -107,19 +110,25 @@ impl Collection<'_> {
         if may_be_empty { count_results() } else { self.unless_absent(count_results) }.map(drop)
     }
 
-    /// Visits a part's documents as they are stored, with their keys and locators.
-    fn scan(
+    /// Visits a part's documents as they are stored, or with the operator their hashes. Each comes
+    /// with its key and locator.
+    fn visit(
         &self,
         pieces: Pieces,
+        operator: Option<&Operator>,
         mut visit: impl FnMut(Entry<&[u8]>, &[u8]) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
+        let point_field = match (&self.layout, operator) {
+            (Layout::TimeSeries(_), Some(_)) => TIME,
+            (layout, _) => layout.field(),
+        };
         let (mut position, mut flow) = (0, ControlFlow::Continue(()));
         for piece in pieces {
-            let find = || self.find(&piece);
-            self.query(&piece, find, |document| {
+            let query = || operator.map_or_else(|| self.find(&piece), |it| self.hashes(&piece, it));
+            self.query(&piece, query, |result| {
                 position += 1;
-                if let Some(entry) = self.entry(document, self.layout.field(), &piece, position)? {
-                    flow = visit(entry, document)?;
+                if let Some(entry) = self.entry(result, point_field, &piece, position)? {
+                    flow = visit(entry, result)?;
                 }
                 Ok(flow)
             })?;
@@ -174,58 +183,31 @@ impl Collection<'_> {
         Ok(digest)
     }
 
-    fn entries_from_server(
+    /// The entry for a document, or with the operator for a result of [`Self::hashes`].
+    pub fn hashed_entry<'r>(
         &self,
-        operator: &Operator,
-        pieces: Pieces,
-        sink: &mut EntrySink,
-    ) -> Result<()> {
-        let mut fields = doc! { "h": operator.hash("$$ROOT") };
-        let mut point_field = "_id";
-        if let Layout::TimeSeries(time) = &self.layout {
-            point_field = "t";
-            fields.insert(point_field, format!("${time}"));
-        }
-        // The fields that say when a document expires come under names that cannot clash.
-        let expiry = &self.reading.rules.expiry;
-        let mut aliases = BTreeMap::new();
-        for name in expiry.field_names()? {
-            let alias = format!("e{}", aliases.len());
-            fields.insert(&alias, format!("${name}"));
-            aliases.insert(name, alias);
-        }
-        let mut position = 0;
-        for piece in pieces {
-            let stages = || operator.strip().into_iter().chain([doc! { "$project": &fields }]);
-            self.query(
-                &piece,
-                || self.pipeline(Some(&piece), stages(), false),
-                |result| {
-                    position += 1;
-                    if let Some(entry) = self.entry(result, point_field, &piece, position)? {
-                        sink(Entry {
-                            hash: operator::read_hash(raw::field(result, "h")?)?,
-                            expires: expiry
-                                .of_fields(&|name| raw::field(result, &aliases[name]))?,
-                            ..entry
-                        })?;
-                    }
-                    CONTINUE
-                },
-            )?;
-        }
-        Ok(())
+        result: &[u8],
+        operator: Option<&Operator>,
+        key: Value<&'r [u8]>,
+        locator: u64,
+    ) -> Result<Entry<&'r [u8]>> {
+        let rules = &self.reading.rules;
+        let (hash, expires) = match operator {
+            Some(Operator { expiry_aliases, .. }) => (
+                operator::read_hash(raw::field(result, HASH)?)?,
+                rules.expiry.of_fields(&|name| raw::field(result, &expiry_aliases[name]))?,
+            ),
+            None => (rules.hash(result)?, rules.expiry.of(result)?),
+        };
+        Ok(Entry { key, hash, locator, expires })
     }
 
     fn entries_of(&self, pieces: Pieces, sink: &mut EntrySink) -> Result<()> {
-        self.hashing(|operator| match operator {
-            Some(operator) => self.entries_from_server(operator, pieces, sink),
-            None => self.scan(pieces, |entry, document| {
-                let rules = &self.reading.rules;
-                let (hash, expires) = (rules.hash(document)?, rules.expiry.of(document)?);
-                sink(Entry { hash, expires, ..entry })?;
+        self.hashing(|operator| {
+            self.visit(pieces, operator, |Entry { key, locator, .. }, result| {
+                sink(self.hashed_entry(result, operator, key, locator)?)?;
                 CONTINUE
-            }),
+            })
         })
     }
 }
@@ -247,7 +229,7 @@ impl Table for Collection<'_> {
             _ => Digest::of(read, |add| {
                 // A digest that is wrong only leads on to the entries.
                 let pieces = self.pieces(part)?.map(|piece| Piece { may_be_absent: true, ..piece });
-                self.scan(Box::new(pieces), |_, document| {
+                self.visit(Box::new(pieces), None, |_, document| {
                     add(self.reading.rules.term(document)?);
                     CONTINUE
                 })
@@ -264,9 +246,11 @@ impl Table for Collection<'_> {
             Layout::TimeSeries(_) => Value::of(bson::DateTime::from_millis(entry.locator as i64)),
             _ => entry.key.owned(),
         };
-        self.scan(self.pieces(&Part::points(wanted.iter().map(point)))?, |entry, document| {
-            sink(entry.key, document)
-        })
+        self.visit(
+            self.pieces(&Part::points(wanted.iter().map(point)))?,
+            None,
+            |entry, document| sink(entry.key, document),
+        )
     }
 
     fn version(&self) -> Result<Version> {
@@ -279,6 +263,11 @@ impl Table for Collection<'_> {
 
     fn served(&self) -> Option<&dyn Served> {
         Some(self)
+    }
+
+    /// A time series is stored in buckets, and read by time.
+    fn stored_order(&self) -> Option<&dyn StoredOrder> {
+        (self.listing.content == Content::Documents).then_some(self)
     }
 }
 
@@ -319,6 +308,6 @@ impl Served for Collection<'_> {
     }
 
     fn each_document(&self, part: &Part, sink: &mut ScanSink) -> Result<()> {
-        self.scan(self.pieces(part)?, sink)
+        self.visit(self.pieces(part)?, None, sink)
     }
 }
