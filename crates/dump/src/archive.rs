@@ -9,16 +9,16 @@ use std::io::{self, BufRead, BufReader, Read};
 
 use crc_fast::{CrcAlgorithm, Digest};
 
-use crate::format::{ARCHIVE_MAGIC, decompressed};
+use crate::format::{ARCHIVE_MAGIC, Format, HEAD_SIZE, decompressed};
 
 const END_OF_BLOCK: [u8; 4] = [0xff; 4];
 
 /// Why an archive cannot be read.
 #[derive(Debug, thiserror::Error)]
 pub enum ArchiveError {
-    /// The file is something else.
+    /// The file is something else, which may have been recognised.
     #[error("not a mongodump archive")]
-    WrongFormat,
+    WrongFormat(Option<Format>),
     /// The file ends before its collections do.
     #[error("the archive is truncated")]
     Truncated,
@@ -81,8 +81,12 @@ impl<'a> ArchiveReader<'a> {
             current: None,
         };
         reader.input.by_ref().take(4).read_to_end(&mut reader.document)?;
-        if reader.document != ARCHIVE_MAGIC || !reader.read_document()? {
-            return Err(ArchiveError::WrongFormat);
+        if reader.document != ARCHIVE_MAGIC {
+            reader.input.by_ref().take(HEAD_SIZE.into()).read_to_end(&mut reader.document)?;
+            return Err(ArchiveError::WrongFormat(Format::of(&reader.document)));
+        }
+        if !reader.read_document()? {
+            return Err(ArchiveError::WrongFormat(None));
         }
         while reader.read_document()? {
             let (database, collection) = reader.names()?;

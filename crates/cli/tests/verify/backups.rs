@@ -63,7 +63,7 @@ fn each_form_of_dump_can_be_either_side() {
         verify(dump, dump, &[]).exits(2).says("one and the same");
         verify(dump, &place.uri, &["--sample=10"]).exits(3);
         verify(&place.uri, dump, &["--count-only"]).exits(3);
-        verify(dump, &place.uri, &["--filter={}"]).exits(2).says("a filter needs a server");
+        verify(dump, &place.uri, &["--filter={}"]).exits(2).says("--filter needs a server");
     }
 
     place.set("plain", 7, doc! { "n": 7.0 });

@@ -2,12 +2,12 @@
 
 use std::env;
 use std::num::{NonZeroU64, NonZeroUsize};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use bson::{Bson, RawDocumentBuf};
-use bsonhash_verify::endpoints::{MongoSettings, ReadFrom};
+use bsonhash_verify::endpoints::{MongoSettings, ReadFrom, is_mongodb_uri};
 use bsonhash_verify::model::{
     Aspect, Comparison, Depth, Pattern, Rename, Rules, Selection, Settings, Side, Sides,
 };
@@ -60,7 +60,7 @@ pub struct Verify {
     #[arg(long, value_name = "FROM=TO", help_heading = WHAT)]
     rename: Vec<Rename>,
 
-    /// Compare only the documents that match this query, in Extended JSON
+    /// Compare only the documents that match this query, in Extended JSON; not with a dump
     ///
     /// For example: '{"at": {"$gte": {"$date": "2026-01-31T00:00:00Z"}}}'
     #[arg(long, value_name = "QUERY", value_parser = parse_filter, help_heading = WHAT)]
@@ -215,6 +215,19 @@ impl Verify {
             ensure!(!given[side].is_empty(), "the {side} is empty; is a shell variable not set?");
         }
         Ok(Sides::new(|side| input::address(&given[side]).into()))
+    }
+
+    /// Refuses a filter if a side is a dump.
+    pub(super) fn check_filter(&self, addresses: &Sides<String>) -> Result<()> {
+        for side in Side::BOTH {
+            let is_dump = !is_mongodb_uri(&addresses[side]) && Path::new(&addresses[side]).exists();
+            ensure!(
+                self.filter.is_none() || !is_dump,
+                "--filter needs a server to apply it, and the {side} is a dump; restore it and \
+                 give that server's URI, or choose whole collections with --include"
+            );
+        }
+        Ok(())
     }
 
     pub(super) fn settings(&self) -> Result<Settings> {

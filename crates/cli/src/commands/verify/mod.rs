@@ -54,6 +54,7 @@ impl Verify {
         let (addresses, settings) = (self.addresses()?, self.settings()?);
         let store = Store::between(&addresses)?;
         self.check_store_options(store, &settings)?;
+        self.check_filter(&addresses)?;
         let journal = self.state.as_deref().map(Journal::open).transpose()?;
         let conclusion =
             self.word(&self.compare(&addresses, store, &settings, journal.as_ref())?)?;

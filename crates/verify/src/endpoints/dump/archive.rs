@@ -2,19 +2,25 @@
 //!
 //! Reading the stream once for each collection would be quadratic. So one pass digests them all,
 //! and if any differs, one more pass spools the entries of all.
+//!
+//! An oplog comes last, and has to be known before any collection is. It is read in a pass of its own,
+//! whose digests are used if the oplog turns out to have no writes.
 
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::ops::{ControlFlow, Range};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use anyhow::{Context, Result, anyhow, bail};
-use bsonhash_dump::{ArchiveError, ArchiveReader};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use bsonhash_dump::{ArchiveError, ArchiveReader, Format};
 use parking_lot::Mutex;
 
-use super::catalog::{self, Catalog};
-use super::table::{self, Dumped, Rescans, Storage, Visit};
+use super::catalog::{self, Catalog, Place};
+use super::collections::Collections;
+use super::oplog::{Loader, Replay, Writes};
+use super::table::{self, Dumped, Rescans, Storage, Visit, with_id_first};
+use super::{metadata, version};
 use crate::endpoint::{
     Digest, Disclosure, Endpoint, EntrySink, Facts, Listing, Reading, Table, Version,
 };
@@ -28,15 +34,25 @@ pub struct Archive {
     path: PathBuf,
     /// The file's version from before anything was read, since each pass is made only once.
     version: Version,
-    /// Each collection, and its index among the archive's members.
-    catalog: Catalog<usize>,
-    members: usize,
-    has_oplog: bool,
-    /// Each member's digest and size in bytes.
-    totals: Passes<Vec<(Digest, u64)>>,
-    /// Where each member's entries are in a spool.
+    /// Its members, which are numbered as collections are.
+    members: Vec<bsonhash_dump::Member>,
+    /// The member that is the oplog.
+    oplog: Option<usize>,
+    /// Unset until it is first needed, since reading an oplog takes time.
+    catalog: OnceLock<Result<Catalog, String>>,
+    totals: Passes<Vec<Total>>,
+    /// Where each collection's entries are in a spool.
     entries: Passes<(Spool, Vec<Vec<Range<u64>>>)>,
     rescans: Rescans,
+}
+
+/// A collection's digest and its size in bytes.
+type Total = (Digest, u64);
+
+fn add(total: &mut Total, document: &[u8], rules: &Rules) -> Result<()> {
+    total.0.add(rules.term(document)?);
+    total.1 += document.len() as u64;
+    Ok(())
 }
 
 /// The outcome of a pass, under each set of rules that it has been asked for.
@@ -58,67 +74,119 @@ impl<T> Passes<T> {
 
 impl Archive {
     pub fn open(path: &Path) -> Result<Self> {
-        let version = catalog::version(path)?;
-        let reader = match ArchiveReader::new(File::open(path)?) {
-            Err(ArchiveError::WrongFormat) => {
-                bail!(
-                    "not a mongodump archive; for a .bson file, give its folder and --include; unpack a tar or zip"
-                )
+        let version = version::of([version::identity(path)?]);
+        let members = match ArchiveReader::new(File::open(path)?) {
+            Err(ArchiveError::WrongFormat(Some(Format::Text))) => bail!(
+                "not a mongodump archive, but text such as mongoexport's JSON or CSV, which does not \
+                 keep every type or any index; take a dump with mongodump, or import the file and \
+                 give that server's URI"
+            ),
+            Err(ArchiveError::WrongFormat(Some(format))) => {
+                bail!("not a mongodump archive: {format}")
             }
-            reader => reader?,
+            Err(ArchiveError::WrongFormat(None)) => bail!(
+                "not a mongodump archive; for a .bson or .bin file, give its folder and --include"
+            ),
+            reader => reader?.members().to_vec(),
         };
-        let mut catalog = Catalog::new();
-        for (index, member) in reader.members().iter().enumerate() {
-            let namespace = Namespace::new(&member.database, &member.collection);
-            let metadata = catalog::parse_metadata(member.metadata.as_bytes());
-            catalog.add(namespace, metadata, index);
-        }
         Ok(Self {
             path: path.into(),
             version,
-            catalog,
-            has_oplog: reader.members().iter().any(|it| it.database.is_empty()),
-            members: reader.members().len(),
+            oplog: members.iter().position(|it| it.database.is_empty()),
+            members,
+            catalog: OnceLock::new(),
             totals: Passes(Mutex::default()),
             entries: Passes(Mutex::default()),
             rescans: Rescans::default(),
         })
     }
 
-    /// Visits every document, with its member and its position in that.
-    fn scan(
+    fn catalog(&self) -> Result<&Catalog> {
+        let read = || self.read_catalog().map_err(|error| format!("{error:#}"));
+        self.catalog.get_or_init(read).as_ref().map_err(|why| anyhow!("{why}"))
+    }
+
+    fn read_catalog(&self) -> Result<Catalog> {
+        let dumped = Collections::dumped(self.members.iter().map(|member| {
+            let namespace = Namespace::new(&member.database, &member.collection);
+            (namespace, metadata::parse(member.metadata.as_bytes()))
+        }));
+        let Some(oplog) = self.oplog else { return Ok(Catalog::new(dumped)) };
+        let (mut loader, rules) = (Loader::new(dumped, None)?, Rules::default());
+        let mut totals = vec![Total::default(); self.members.len()];
+        let _ = self.each_document(|member, document| {
+            if member == oplog {
+                loader.push(document)?;
+            } else {
+                add(&mut totals[member], &with_id_first(document)?, &rules)?;
+            }
+            Ok(ControlFlow::Continue(()))
+        })?;
+        let catalog = Catalog::new(loader.finish()?);
+        if catalog.places().all(|place| place.writes.is_none()) {
+            totals.resize(self.numbers(&catalog), Total::default());
+            self.totals.get(&rules, || Ok(totals))?;
+        }
+        Ok(catalog)
+    }
+
+    /// One more than the highest number of any collection.
+    fn numbers(&self, catalog: &Catalog) -> usize {
+        catalog.places().map(|place| place.number + 1).fold(self.members.len(), usize::max)
+    }
+
+    /// Visits every document as it was dumped, with its member.
+    fn each_document(
         &self,
-        mut visit: impl FnMut(usize, u64, &[u8]) -> Result<ControlFlow<()>>,
-    ) -> Result<()> {
+        mut visit: impl FnMut(usize, &[u8]) -> Result<ControlFlow<()>>,
+    ) -> Result<ControlFlow<()>> {
         let mut scan = || {
             let mut reader = ArchiveReader::new(File::open(&self.path)?)?;
-            let mut positions = vec![0; self.members];
+            ensure!(reader.members().len() == self.members.len(), "it changed during the run");
             while let Some((member, document)) = reader.next_document()? {
-                let position = positions.get_mut(member).context("it changed during the run")?;
-                *position += 1;
-                if visit(member, *position, document)?.is_break() {
-                    break;
+                if visit(member, document)?.is_break() {
+                    return Ok(ControlFlow::Break(()));
                 }
             }
-            anyhow::Ok(())
+            anyhow::Ok(ControlFlow::Continue(()))
         };
         scan().with_context(|| self.path.display().to_string())
     }
 
-    fn totals(&self, rules: &Rules) -> Result<Arc<Vec<(Digest, u64)>>> {
+    /// Visits every document as it is restored, with its collection's number and its position in that.
+    fn scan(&self, mut visit: impl FnMut(usize, u64, &[u8]) -> Result<()>) -> Result<()> {
+        let catalog = self.catalog()?;
+        // A member that the oplog drops has no replay, and nor has the oplog.
+        let mut replays = Vec::from_iter((0..self.numbers(catalog)).map(|_| None));
+        for place in catalog.places().filter(|place| Some(place.number) != self.oplog) {
+            replays[place.number] = Some(Replay::new(place.writes.as_ref()));
+        }
+        let mut visit = |number, position, document: &[u8]| {
+            visit(number, position, document).map(ControlFlow::Continue)
+        };
+        let _ = self.each_document(|member, document| match &mut replays[member] {
+            Some(replay) => replay.push(document, &mut |position, it| visit(member, position, it)),
+            None => Ok(ControlFlow::Continue(())),
+        })?;
+        for (number, replay) in replays.into_iter().enumerate() {
+            let Some(replay) = replay else { continue };
+            replay.finish(&mut |position, document| visit(number, position, document))?;
+        }
+        Ok(())
+    }
+
+    fn totals(&self, rules: &Rules) -> Result<Arc<Vec<Total>>> {
+        let catalog = self.catalog()?;
         self.totals.get(rules, || {
-            let mut totals = vec![(Digest::default(), 0); self.members];
-            self.scan(|member, _, document| {
-                totals[member].0.add(rules.term(document)?);
-                totals[member].1 += document.len() as u64;
-                Ok(ControlFlow::Continue(()))
-            })?;
+            let mut totals = vec![Total::default(); self.numbers(catalog)];
+            self.scan(|number, _, document| add(&mut totals[number], document, rules))?;
             Ok(totals)
         })
     }
 
     fn spool_entries(&self, rules: &Rules) -> Result<(Spool, Vec<Vec<Range<u64>>>)> {
-        let (mut spool, mut places) = (Spool::new()?, vec![Vec::new(); self.members]);
+        let mut spool = Spool::new()?;
+        let mut places = vec![Vec::new(); self.numbers(self.catalog()?)];
         let mut flush = |buffers: &mut BTreeMap<usize, Vec<u8>>| {
             for (member, buffer) in std::mem::take(buffers) {
                 places[member].push(spool.append(&buffer)?);
@@ -135,7 +203,7 @@ impl Archive {
                 buffered = 0;
                 flush(&mut buffers)?;
             }
-            Ok(ControlFlow::Continue(()))
+            Ok(())
         })?;
         flush(&mut buffers)?;
         Ok((spool, places))
@@ -152,16 +220,16 @@ impl Endpoint for Archive {
     }
 
     fn databases(&self) -> Result<Vec<String>> {
-        Ok(self.catalog.databases())
+        Ok(self.catalog()?.databases())
     }
 
     fn list(&self, database: &str) -> Result<Vec<Listing>> {
-        Ok(self.catalog.list(database))
+        self.catalog()?.list(database)
     }
 
     fn open(&self, listing: &Listing, reading: &Reading) -> Result<Box<dyn Table + '_>> {
-        let &index = self.catalog.place(listing)?;
-        let (digest, bytes) = self.totals(&reading.rules)?[index];
+        let place = self.catalog()?.place(listing)?;
+        let (digest, bytes) = self.totals(&reading.rules)?[place.number];
         let facts = Facts {
             documents: digest.count,
             counted: true,
@@ -169,32 +237,38 @@ impl Endpoint for Archive {
             version: self.version.clone(),
             ..catalog::facts(listing, &self.path)?
         };
-        Ok(Box::new(Dumped::new(Member { archive: self, index }, reading, facts)?))
+        Ok(Box::new(Dumped::new(Member { archive: self, place }, reading, facts)?))
     }
 
     fn disclosure(&self) -> Disclosure {
-        super::disclosure(self.has_oplog)
+        super::disclosure(self.oplog.map(|_| &*self.path))
     }
 }
 
 struct Member<'a> {
     archive: &'a Archive,
-    index: usize,
+    place: &'a Place,
 }
 
 impl Storage for Member<'_> {
-    fn path(&self) -> &Path {
-        &self.archive.path
+    fn version(&self) -> Result<Version> {
+        Ok(version::of([version::identity(&self.archive.path)?]))
+    }
+
+    fn writes(&self) -> Option<&Writes> {
+        self.place.writes.as_ref()
     }
 
     fn scan(&self, visit: &mut Visit) -> Result<()> {
-        self.archive.scan(|member, position, document| {
-            if member == self.index {
-                visit(position, document)
+        let mut replay = Replay::new(self.writes());
+        let flow = self.archive.each_document(|member, document| {
+            if member == self.place.number {
+                replay.push(document, visit)
             } else {
                 Ok(ControlFlow::Continue(()))
             }
-        })
+        })?;
+        if flow.is_break() { Ok(()) } else { replay.finish(visit) }
     }
 
     fn may_scan_again(&self) -> bool {
@@ -202,7 +276,7 @@ impl Storage for Member<'_> {
     }
 
     fn digest(&self, rules: &Rules, read: &dyn Fn(u64)) -> Result<Digest> {
-        let (digest, _) = self.archive.totals(rules)?[self.index];
+        let (digest, _) = self.archive.totals(rules)?[self.place.number];
         read(digest.count);
         Ok(digest)
     }
@@ -210,7 +284,7 @@ impl Storage for Member<'_> {
     fn entries(&self, rules: &Rules, sink: &mut EntrySink) -> Result<()> {
         let (spool, places) =
             &*self.archive.entries.get(rules, || self.archive.spool_entries(rules))?;
-        for place in &places[self.index] {
+        for place in &places[self.place.number] {
             let mut reader = spool.read(place.clone());
             while reader.advance()? {
                 sink(reader.entry.borrowed())?;

@@ -1,78 +1,105 @@
 //! What `mongodump --out` writes: a folder for each database, and two files for each collection.
 
-use std::collections::BTreeMap;
 use std::fs;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use bsonhash_dump::{Batch, DocumentReader};
 use parking_lot::Mutex;
 
 use super::catalog::{self, Catalog};
-use super::files::{Files, by_collection, name_of};
+use super::collections::Collections;
+use super::layout::{Found, Layout};
+use super::oplog::{Loader, Replay, Writes};
 use super::table::{Dumped, Rescans, Storage, Visit};
-use crate::endpoint::{Content, Disclosure, Endpoint, Facts, Listing, Reading, Table};
-use crate::model::Namespace;
+use super::version;
+use crate::endpoint::{Content, Disclosure, Endpoint, Facts, Listing, Reading, Table, Version};
 
 pub struct Folder {
     path: PathBuf,
     /// Set if the folder is one database's, and not a whole dump.
     database: Option<String>,
-    /// The latest listing of its files.
-    catalog: Mutex<Catalog<Files>>,
-    has_oplog: bool,
+    /// Its oplog, when its files were last listed.
+    oplog: Mutex<Option<PathBuf>>,
+    /// Absent until it is first needed, since reading an oplog takes time.
+    contents: Mutex<Option<Arc<Contents>>>,
+}
+
+/// The folder as it was last listed, with its oplog applied.
+struct Contents {
+    found: Found,
+    /// The identities of the metadata files, from before they were read.
+    definitions: Vec<Option<String>>,
+    /// The identity of the oplog's file, from before it was read.
+    oplog: Option<String>,
+    catalog: Catalog,
 }
 
 impl Folder {
-    pub fn open(path: &Path) -> Result<Self> {
-        // It has a `storage.bson`, and would pass for one database's folder.
-        ensure!(
-            !path.join("WiredTiger.turtle").exists(),
-            "this is a server's own data folder; start a server on it, and give that server's URI"
-        );
-        let mut loose = by_collection(path)?;
-        // `mongodump --oplog` writes this beside the databases, with no metadata.
-        let has_oplog = loose.get("oplog").is_some_and(|it| !it.has_metadata());
-        if has_oplog {
-            loose.remove("oplog");
+    pub fn new(path: &Path, found: Found) -> Self {
+        let Found { database, oplog, .. } = found;
+        Self { path: path.into(), database, oplog: oplog.into(), contents: Mutex::default() }
+    }
+
+    fn contents(&self) -> Result<Arc<Contents>> {
+        let known = self.contents.lock().clone();
+        known.map_or_else(|| self.list_again(), Ok)
+    }
+
+    /// Lists the files. The metadata and the oplog are read again only if they have changed.
+    fn list_again(&self) -> Result<Arc<Contents>> {
+        let mut latest = self.contents.lock();
+        let found =
+            match Layout::read(&self.path).with_context(|| self.path.display().to_string())? {
+                Layout::Files(found) if found.database == self.database => found,
+                _ => bail!("{} was replaced during the run", self.describe()),
+            };
+        let definitions = found
+            .collections
+            .iter()
+            .map(|(_, files)| files.metadata().and_then(version::identity).ok());
+        let definitions = Vec::from_iter(definitions);
+        let oplog = found.oplog.as_deref().map(version::identity).transpose()?;
+        if let Some(known) = &*latest
+            && (&known.found, &known.definitions, &known.oplog) == (&found, &definitions, &oplog)
+        {
+            return Ok(known.clone());
         }
-        let mut databases = databases_in(path)?;
-        let database = match (loose.keys().next(), databases.keys().next()) {
-            (None, None) => bail!(
-                "there are no .bson files in this folder or one level below; give the folder that \
-                 `mongodump --out` wrote"
-            ),
-            (None, Some(_)) => None,
-            (Some(_), None) => Some(name_of(&path.canonicalize()?)),
-            // Taken for either, it would have files that were never compared.
-            (Some(collection), Some(database)) => bail!(
-                "it has a collection's files ({collection}) beside a database's folder \
-                 ({database}); move away whichever is not part of the dump"
-            ),
-        };
-        databases.extend(database.clone().map(|name| (name, loose)));
-        let mut catalog = Catalog::new();
-        for (database, collections) in databases {
-            for (name, files) in collections {
-                catalog.add(Namespace::new(&database, &name), files.read_metadata(), files);
-            }
-        }
-        Ok(Self { path: path.into(), database, catalog: Mutex::new(catalog), has_oplog })
+        self.oplog.lock().clone_from(&found.oplog);
+        let catalog = read_catalog(&found)?;
+        Ok(latest.insert(Arc::new(Contents { found, definitions, oplog, catalog })).clone())
     }
 }
 
-/// The folders in `path` that hold collections.
-fn databases_in(path: &Path) -> Result<BTreeMap<String, BTreeMap<String, Files>>> {
-    let mut databases = BTreeMap::new();
-    for entry in fs::read_dir(path)? {
-        let path = entry?.path();
-        if path.is_dir() {
-            databases.insert(name_of(&path), by_collection(&path).with_context(|| name_of(&path))?);
+fn read_catalog(found: &Found) -> Result<Catalog> {
+    let dumped = found.collections.iter().map(|(name, it)| (name.clone(), it.read_metadata()));
+    let dumped = Collections::dumped(dumped);
+    let Some(oplog) = &found.oplog else { return Ok(Catalog::new(dumped)) };
+    let mut loader = Loader::new(dumped, found.database.as_deref())?;
+    let read = each_document(oplog, |entry| loader.push(entry).map(ControlFlow::Continue));
+    read.and_then(|_| loader.finish()).map(Catalog::new)
+}
+
+/// Visits each document of a file in order, with its structure checked.
+fn each_document(
+    path: &Path,
+    mut visit: impl FnMut(&[u8]) -> Result<ControlFlow<()>>,
+) -> Result<ControlFlow<()>> {
+    let mut scan = || {
+        let (mut reader, mut batch) = (DocumentReader::open(path)?, Batch::default());
+        while reader.read_batch(&mut batch)? {
+            for document in batch.documents() {
+                document.validate()?;
+                if visit(document.bytes)?.is_break() {
+                    return Ok(ControlFlow::Break(()));
+                }
+            }
         }
-    }
-    databases.retain(|_, collections| !collections.is_empty());
-    Ok(databases)
+        anyhow::Ok(ControlFlow::Continue(()))
+    };
+    scan().with_context(|| path.display().to_string())
 }
 
 impl Endpoint for Folder {
@@ -85,79 +112,90 @@ impl Endpoint for Folder {
     }
 
     fn refresh(&self) -> Result<()> {
-        let now = Self::open(&self.path).with_context(|| self.path.display().to_string())?;
-        ensure!(now.database == self.database, "{} was replaced during the run", self.describe());
-        *self.catalog.lock() = now.catalog.into_inner();
-        Ok(())
+        self.list_again().map(drop)
     }
 
     fn databases(&self) -> Result<Vec<String>> {
-        Ok(self.catalog.lock().databases())
+        Ok(self.contents()?.catalog.databases())
     }
 
     fn list(&self, database: &str) -> Result<Vec<Listing>> {
-        Ok(self.catalog.lock().list(database))
+        self.contents()?.catalog.list(database)
     }
 
     fn open(&self, listing: &Listing, reading: &Reading) -> Result<Box<dyn Table + '_>> {
-        let (catalog, is_view) = (self.catalog.lock(), listing.content == Content::Nothing);
-        let files = catalog.place(listing)?;
-        let path = if is_view { files.metadata()? } else { files.data()? }.to_owned();
-        drop(catalog);
-        let mut facts = catalog::facts(listing, &path)?;
-        let file = DataFile { path, rescans: Rescans::default() };
+        let (contents, is_view) = (self.contents()?, listing.content == Content::Nothing);
+        let place = contents.catalog.place(listing)?;
+        let files = contents.found.collections.get(place.number).map(|it| &it.1);
+        let path = files.map(|it| if is_view { it.metadata() } else { it.data() }).transpose()?;
+        let oplog = contents.found.oplog.as_deref();
+        let mut facts = catalog::facts(listing, path.or(oplog).context("it is not in the dump")?)?;
+        let identity = path.map(version::identity).transpose()?;
+        facts.version = version::of(identity.into_iter().chain(contents.oplog.clone()));
+        let sources = Sources {
+            file: path.map(PathBuf::from),
+            oplog: oplog.map(PathBuf::from),
+            writes: place.writes.clone(),
+            rescans: Rescans::default(),
+        };
         if !is_view {
-            file.estimate(&mut facts)?;
+            sources.estimate(&mut facts)?;
         }
-        Ok(Box::new(Dumped::new(file, reading, facts)?))
+        Ok(Box::new(Dumped::new(sources, reading, facts)?))
     }
 
     fn disclosure(&self) -> Disclosure {
-        super::disclosure(self.has_oplog)
+        super::disclosure(self.oplog.lock().as_deref())
     }
 }
 
-struct DataFile {
-    path: PathBuf,
+/// Where a collection's documents come from.
+struct Sources {
+    /// Absent if the oplog created the collection.
+    file: Option<PathBuf>,
+    oplog: Option<PathBuf>,
+    writes: Option<Writes>,
     rescans: Rescans,
 }
 
-impl DataFile {
+impl Sources {
     /// Guesses the collection's size from the file's, and from its first documents.
     fn estimate(&self, facts: &mut Facts) -> Result<()> {
         const USUAL_COMPRESSION: u64 = 4;
+        let Some(file) = &self.file else {
+            facts.documents = self.writes.as_ref().map_or(0, Writes::count);
+            return Ok(());
+        };
         let (mut documents, mut bytes) = (0, 0);
-        self.scan(&mut |_, document| {
+        let _ = each_document(file, |document| {
             (documents, bytes) = (documents + 1, bytes + document.len() as u64);
             Ok(if bytes < 64 << 10 { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
         })?;
-        let is_gzipped = self.path.extension().is_some_and(|it| it == "gz");
-        let size = fs::metadata(&self.path)?.len();
-        facts.bytes = size * if is_gzipped { USUAL_COMPRESSION } else { 1 };
+        let is_gzipped = file.extension().is_some_and(|it| it == "gz");
+        facts.bytes = fs::metadata(file)?.len() * if is_gzipped { USUAL_COMPRESSION } else { 1 };
         facts.documents = facts.bytes * documents / bytes.max(1);
         Ok(())
     }
 }
 
-impl Storage for DataFile {
-    fn path(&self) -> &Path {
-        &self.path
+impl Storage for Sources {
+    fn version(&self) -> Result<Version> {
+        let identities = self.file.iter().chain(&self.oplog).map(|it| version::identity(it));
+        Ok(version::of(identities.collect::<Result<Vec<_>>>()?))
+    }
+
+    fn writes(&self) -> Option<&Writes> {
+        self.writes.as_ref()
     }
 
     fn scan(&self, visit: &mut Visit) -> Result<()> {
-        let mut scan = || {
-            let (mut reader, mut batch) = (DocumentReader::open(&self.path)?, Batch::default());
-            while reader.read_batch(&mut batch)? {
-                for document in batch.documents() {
-                    document.validate()?;
-                    if visit(document.position.number, document.bytes)?.is_break() {
-                        return Ok(());
-                    }
-                }
-            }
-            anyhow::Ok(())
-        };
-        scan().with_context(|| self.path.display().to_string())
+        let mut replay = Replay::new(self.writes());
+        if let Some(file) = &self.file
+            && each_document(file, |document| replay.push(document, visit))?.is_break()
+        {
+            return Ok(());
+        }
+        replay.finish(visit)
     }
 
     fn may_scan_again(&self) -> bool {

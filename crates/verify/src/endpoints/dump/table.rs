@@ -1,27 +1,31 @@
 //! A dumped collection, which can only be read from its start.
 
+use std::borrow::Cow;
 use std::ops::ControlFlow;
-use std::path::Path;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Result, bail, ensure};
+use bsonhash::elements;
 
-use super::catalog;
+use super::oplog::Writes;
 use crate::endpoint::{
     Account, Digest, DocumentSink, Entry, EntrySink, Facts, Part, Reading, Table, Version,
 };
-use crate::model::{Rules, raw};
+use crate::model::{Code, Rules, Value, raw};
 
 /// Visits a document, given its position.
 pub type Visit<'a> = dyn FnMut(u64, &[u8]) -> Result<ControlFlow<()>> + 'a;
 
 /// Where a collection's documents are.
 pub trait Storage: Send + Sync {
-    /// The file that holds them.
-    fn path(&self) -> &Path;
+    /// The version now of the files that hold them.
+    fn version(&self) -> Result<Version>;
 
-    /// Visits each document in order, with its structure checked.
+    /// The oplog's writes to them, if there are any.
+    fn writes(&self) -> Option<&Writes>;
+
+    /// Visits each document in order, with its structure checked and those writes applied.
     fn scan(&self, visit: &mut Visit) -> Result<()>;
 
     /// Whether one more scan may be spent on naming fields.
@@ -44,6 +48,19 @@ pub trait Storage: Send + Sync {
 
 pub fn entry<'a>(document: &'a [u8], position: u64, rules: &Rules) -> Result<Entry<&'a [u8]>> {
     Ok(Entry { key: raw::id(document)?, hash: rules.hash(document)?, locator: position })
+}
+
+/// A document as a server stores it. Very old ones left `_id` wherever a client put it.
+pub fn with_id_first(document: &[u8]) -> Result<Cow<'_, [u8]>> {
+    // The document's length and the first field's type come before that field's name.
+    if document.get(5..).is_none_or(|rest| rest.starts_with(b"_id\0")) {
+        return Ok(document.into());
+    }
+    let mut fields: Vec<_> = elements(document)?.collect::<Result<_, _>>()?;
+    if let Some(position) = fields.iter().position(|field| field.name == b"_id") {
+        fields[..=position].rotate_right(1);
+    }
+    Ok(raw::object(fields.into_iter().map(|field| (field.name, Value::from(field)))).bytes.into())
 }
 
 /// Limits the scans that fetch documents, so that many differences cannot make a run quadratic.
@@ -74,6 +91,22 @@ impl<S> Dumped<S> {
     }
 }
 
+impl<S: Storage> Dumped<S> {
+    fn check_usable(&self) -> Result<()> {
+        self.storage.writes().map_or(Ok(()), Writes::check_usable)
+    }
+
+    /// Names the documents that the oplog cannot be applied to, if there are any.
+    fn unknown_keys(&self) -> Result<Option<String>> {
+        let Some(writes) = self.storage.writes() else { return Ok(None) };
+        // A resumed run does not scan what an earlier one finished, and only a scan finds them.
+        if !writes.is_replayed() {
+            self.storage.scan(&mut |_, _| Ok(ControlFlow::Continue(())))?;
+        }
+        writes.unknown_keys()
+    }
+}
+
 impl<S: Storage> Table for Dumped<S> {
     fn facts(&self) -> &Facts {
         &self.facts
@@ -85,7 +118,8 @@ impl<S: Storage> Table for Dumped<S> {
 
     fn digest(&self, part: &Part, read: &dyn Fn(u64)) -> Result<Digest> {
         ensure!(*part == Part::WHOLE, "a dump can only be digested whole");
-        self.storage.digest(&self.rules, read)
+        let digest = self.storage.digest(&self.rules, read)?;
+        self.check_usable().map(|()| digest)
     }
 
     fn entries(&self, part: &Part, sink: &mut EntrySink) -> Result<()> {
@@ -95,7 +129,8 @@ impl<S: Storage> Table for Dumped<S> {
             Part::Points(points) => self.storage.entries(&self.rules, &mut |entry| {
                 if entry.key.is_among(points) { sink(entry) } else { Ok(()) }
             }),
-        }
+        }?;
+        self.check_usable()
     }
 
     fn documents(&self, wanted: &[Entry<&[u8]>], sink: &mut DocumentSink) -> Result<()> {
@@ -115,11 +150,18 @@ impl<S: Storage> Table for Dumped<S> {
         })
     }
 
+    fn knows(&self, key: Value<&[u8]>) -> bool {
+        // A failure must not hide a difference.
+        self.storage.writes().is_none_or(|writes| writes.knows(key).unwrap_or(true))
+    }
+
     fn version(&self) -> Result<Version> {
-        catalog::version(self.storage.path())
+        self.storage.version()
     }
 
     fn account(&self) -> Account {
-        Account::hashed_here("it is a dump")
+        let problem = self.unknown_keys().unwrap_or_else(|error| Some(format!("{error:#}")));
+        let remarks = Vec::from_iter(problem.map(|text| Code::NotReplayed.says(text)));
+        Account { remarks, ..Account::hashed_here("it is a dump") }
     }
 }
