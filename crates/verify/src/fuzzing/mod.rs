@@ -5,6 +5,7 @@ mod documents;
 mod dynamodb;
 mod export;
 mod generate;
+mod oplog;
 
 /// Checks one input. It fails only if the input is too short to use.
 pub type Check = fn(&[u8]) -> arbitrary::Result<()>;
@@ -14,6 +15,7 @@ pub const CHECKS: &[(&str, Check)] = &[
     ("uri", addresses::uri),
     ("namespaces", addresses::namespaces),
     ("dump_folder", addresses::dump_folder),
+    ("oplog", oplog::oplog),
     ("definitions", documents::definitions),
     ("rendering", documents::rendering),
     ("differ", documents::differ),

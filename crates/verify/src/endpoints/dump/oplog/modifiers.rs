@@ -40,6 +40,7 @@ pub fn apply(document: &[u8], update: &[u8]) -> Result<Vec<u8>> {
             insert(&mut paths, field?.name, node)?;
         }
     }
+    ensure!(!paths.is_empty(), "an update is empty");
     Ok(apply_to_object(document, &paths, &mut Room::default())?.bytes)
 }
 

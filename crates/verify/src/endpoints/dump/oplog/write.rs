@@ -65,11 +65,10 @@ fn inserted(document: &[u8]) -> Result<Vec<u8>> {
 
 fn updated(document: &[u8], write: Write) -> Result<Vec<u8>> {
     let field = |name| raw::field(write.body, name);
-    let first = elements(write.body)?.next().transpose()?;
     let result = if field("_id")?.is_some() {
         check_whole(write.body)?;
         write.body.into()
-    } else if first.is_some_and(|it| it.name.starts_with(b"$")) {
+    } else {
         fields::check_survives_decoding(Value { kind: OBJECT, bytes: write.body })?;
         if field("$v")?.and_then(|it| it.number()) == Some(2.0) {
             let diff = field("diff")?.filter(|it| it.kind == OBJECT);
@@ -77,11 +76,6 @@ fn updated(document: &[u8], write: Write) -> Result<Vec<u8>> {
         } else {
             modifiers::apply(document, write.body)?
         }
-    } else {
-        // Old servers log a replacement without its `_id`.
-        check_whole(write.body)?;
-        let others = elements(write.body)?.flatten().map(|it| (it.name, it.into()));
-        raw::object([(&b"_id"[..], raw::id(document)?)].into_iter().chain(others)).bytes
     };
     let id = raw::field(&result, "_id")?.context("an update removes the _id")?;
     let is_same = id == write.id || key::canonical(id)? == key::canonical(write.id)?;

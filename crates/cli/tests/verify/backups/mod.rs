@@ -1,5 +1,8 @@
 //! Dumps, as the real `mongodump` writes them.
 
+mod old;
+mod packing;
+
 use std::fs;
 use std::path::Path;
 use std::process::Command;

@@ -1,1 +1,0 @@
-//! Dumps that were taken with `--oplog`.
