@@ -1,9 +1,9 @@
 //! Oplogs that are written here, for the entries that random writes seldom or never give.
 
 use bson::{Binary, RawDocumentBuf, Timestamp, Uuid, rawdoc};
-use bsonhash_testbed::{scratch_folder, tools};
+use bsonhash_testbed::{Build, Setup, scratch_folder, tools};
 
-use super::{DATABASE, restore, write_collection, write_file};
+use super::{DATABASE, OLDEST, restore, write_collection, write_file};
 use crate::support::*;
 
 fn entry(operation: &str, collection: &str, body: RawDocumentBuf) -> RawDocumentBuf {
@@ -74,4 +74,23 @@ fn rare_entries_are_applied_as_mongorestore_applies_them() {
     target.insert("c", [rawdoc! { "_id": 13 }]);
     target.delete("new_name", 0);
     verify(dump, &server.uri(), &[]).expect(&["c extra 13", "new_name missing 0"]);
+}
+
+#[test]
+fn a_full_capped_collection_drops_its_oldest_documents_though_that_is_not_logged() {
+    let Some(build) = Build::version_for_test(OLDEST) else { return };
+    let (server, folder) = (Setup::new(&build).standalone().unwrap(), scratch_folder().unwrap());
+    let dump = folder.path().to_str().unwrap();
+    write_collection(dump, "c", r#"{"capped": true, "size": 4096, "max": 4}"#, numbered(4));
+    let replay = |ids: &[i32]| {
+        let inserts = ids.iter().map(|id| insert("c", rawdoc! { "_id": *id, "n": *id }));
+        write_file(&format!("{dump}/oplog.bson"), inserts);
+        verify(dump, &server.uri(), &[])
+    };
+    replay(&[9, 8]).expect(&["c collection"]);
+    restore(&server, dump, &["--oplogReplay"]);
+    replay(&[9, 8]).is_same();
+    replay(&[8, 9]).expect(&["c document order"]);
+    replay(&[9]).expect(&["c missing 1", "c extra 8"]);
+    replay(&[3, 9, 8]).exits(2).says("servers before 5.0 drop older documents");
 }

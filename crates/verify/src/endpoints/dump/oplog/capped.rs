@@ -32,6 +32,10 @@ impl Limits {
         let is_capped = option("capped")?.bytes.iter().any(|byte| *byte != 0);
         is_capped.then(|| Self { bytes: limit("size"), documents: limit("max") })
     }
+
+    fn allow(self, bytes: u64, documents: u64) -> bool {
+        bytes <= self.bytes && documents <= self.documents
+    }
 }
 
 pub struct Capped<'a> {
@@ -54,13 +58,15 @@ impl<'a> Capped<'a> {
         self.store.first(query, (self.replay, key), |row| row.get(0))
     }
 
+    pub fn has_room_for(&self, size: usize) -> bool {
+        self.limits.allow(self.bytes + size as u64, self.documents + 1)
+    }
+
     /// Adds a document under a new key, and removes the oldest ones until the rest fit.
     pub fn push(&mut self, key: &[u8], document: &[u8]) -> Result<()> {
         self.store.run("INSERT INTO capped VALUES (?, ?, ?)", (self.replay, key, document))?;
         (self.bytes, self.documents) = (self.bytes + document.len() as u64, self.documents + 1);
-        while self.documents > 1
-            && (self.bytes > self.limits.bytes || self.documents > self.limits.documents)
-        {
+        while self.documents > 1 && !self.limits.allow(self.bytes, self.documents) {
             let query = "SELECT key, length(document) FROM capped WHERE replay = ? ORDER BY rowid";
             let oldest = self.store.first(query, [self.replay], |row| row.try_into())?;
             let (key, size): (Vec<u8>, _) =

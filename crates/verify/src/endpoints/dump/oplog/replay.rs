@@ -11,7 +11,7 @@ use super::super::table::{Visit, with_id_first};
 use super::capped::{Capped, Limits};
 use super::key;
 use super::store::Store;
-use super::write::State;
+use super::write::{Operation, State};
 use crate::model::{Value, raw};
 
 /// How many of its unknown keys the report names for a collection.
@@ -190,9 +190,14 @@ fn give_unseen(
     Ok(())
 }
 
+/// Before 5.0, a server makes room for an insert before it finds that it has the document already,
+/// and so a restore can lose older ones. An oplog that deletes from the collection is from a later
+/// server, and only a later one can replay it.
 fn apply_in_order(writes: &Writes, capped: &mut Capped) -> Result<()> {
+    let (mut has_deletes, mut repeated) = (false, None);
     for number in 0..writes.count {
-        let key = writes.store.key_of(writes.collection, number)?;
+        let (key, operation) = writes.store.peek(writes.collection, number)?;
+        has_deletes |= operation == Operation::Delete;
         let before = capped.get(&key)?;
         let size = before.as_ref().map(Vec::len);
         let before = before.map_or(State::Absent, State::Known);
@@ -200,9 +205,18 @@ fn apply_in_order(writes: &Writes, capped: &mut Capped) -> Result<()> {
         match (size, writes.document(&key, after)?) {
             (None, None) => {}
             (None, Some(document)) => capped.push(&key, &document)?,
-            (Some(size), Some(document)) => capped.replace(&key, size, &document)?,
+            (Some(size), Some(document)) => {
+                if operation == Operation::Insert && !capped.has_room_for(document.len()) {
+                    repeated = Some((key.clone(), raw::id(&document)?.owned()));
+                }
+                capped.replace(&key, size, &document)?;
+            }
             (Some(size), None) => capped.remove(&key, size)?,
         }
+    }
+    if let Some((key, id)) = repeated.filter(|_| !has_deletes) {
+        let why = "servers before 5.0 drop older documents when it is inserted again";
+        writes.document(&key, State::Unknown(id, why.into()))?;
     }
     writes.is_replayed.store(true, Relaxed);
     Ok(())

@@ -94,10 +94,11 @@ impl Store {
         Ok(state)
     }
 
-    /// The key of a collection's write of that number.
-    pub fn key_of(&self, collection: usize, number: u64) -> Result<Vec<u8>> {
-        let query = "SELECT key FROM writes WHERE collection = ? AND number = ?";
-        self.first(query, (collection, number), |row| row.get(0))?.context(LOST)
+    /// The key and the operation of a collection's write of that number.
+    pub fn peek(&self, collection: usize, number: u64) -> Result<(Vec<u8>, Operation)> {
+        let query = "SELECT operation, key FROM writes WHERE collection = ? AND number = ?";
+        let read = |row: &Row| Ok((row.get(1)?, operation_in(row)?));
+        self.first(query, (collection, number), read)?.context(LOST)
     }
 
     /// Applies a collection's write of that number.
@@ -150,9 +151,13 @@ impl Store {
 const NO_ROOM: &str = "cannot keep the oplog in a temporary file (TMPDIR chooses the folder)";
 const LOST: &str = "a write is missing from the oplog's temporary file";
 
+fn operation_in(row: &Row) -> rusqlite::Result<Operation> {
+    Ok(Operation::ALL[row.get::<_, usize>(0)?])
+}
+
 fn write_in<'a>(row: &'a Row) -> rusqlite::Result<Write<'a>> {
     Ok(Write {
-        operation: Operation::ALL[row.get::<_, usize>(0)?],
+        operation: operation_in(row)?,
         id: Value { kind: row.get(1)?, bytes: row.get_ref(2)?.as_blob()? },
         body: row.get_ref(3)?.as_blob()?,
     })
