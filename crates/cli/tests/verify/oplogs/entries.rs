@@ -64,6 +64,9 @@ fn rare_entries_are_applied_as_mongorestore_applies_them() {
         command(rawdoc! { "renameCollection": "hot.old_name", "to": "hot.new_name" }),
         insert("new_name", rawdoc! { "_id": 2 }),
         command(rawdoc! { "renameCollection": "hot.absent", "to": "hot.c" }),
+        command(rawdoc! { "create": "filling", "temp": true }),
+        command(rawdoc! { "create": "filled", "temp": true }),
+        command(rawdoc! { "renameCollection": "hot.filled", "to": "hot.out", "stayTemp": false }),
     ];
     write_file(&format!("{dump}/oplog.bson"), oplog);
     restore(&server, dump, &["--oplogReplay"]);

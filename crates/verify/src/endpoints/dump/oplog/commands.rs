@@ -23,7 +23,7 @@ impl Loader {
     ) -> Result<()> {
         if name == "renameCollection" {
             let [from, to] = [text(command, name)?, text(command, "to")?];
-            self.rename(&parse_namespace(&from), &parse_namespace(&to));
+            self.rename(&parse_namespace(&from), &parse_namespace(&to), command);
             return Ok(());
         }
         if IGNORED.contains(&name) || (database != "admin" && !self.covers(database)) {
@@ -112,14 +112,15 @@ impl Loader {
 
     /// `mongorestore` builds indexes last, under a collection's old name, and does not drop the
     /// collection that a rename replaces. Which collections it ends with is then not known.
-    fn rename(&mut self, from: &Namespace, to: &Namespace) {
+    fn rename(&mut self, from: &Namespace, to: &Namespace, command: &[u8]) {
         let by_name = &mut self.collections.by_name;
         if from.database == to.database
             && [from, to].iter().all(|it| is_user_collection(&it.collection))
         {
             // Without the old name, the files were listed after the rename.
-            let Some(collection) = by_name.remove(from) else { return };
+            let Some(mut collection) = by_name.remove(from) else { return };
             if !by_name.contains_key(to) && !definitions::may_have_secondary_indexes(&collection) {
+                definitions::edit(&mut collection, Aspect::Options, command, definitions::rename);
                 by_name.insert(to.clone(), collection);
                 return;
             }

@@ -147,6 +147,15 @@ pub fn alter_options(metadata: &mut Document, command: Document) -> Result<()> {
     Ok(())
 }
 
+/// `$out` fills a temporary collection, which a rename makes permanent.
+pub fn rename(metadata: &mut Document, command: Document) -> Result<()> {
+    let stays_temporary = matches!(command.get_bool("stayTemp"), Ok(true));
+    if let (Ok(options), false) = (metadata.get_document_mut("options"), stays_temporary) {
+        options.remove("temp");
+    }
+    Ok(())
+}
+
 fn indexes(metadata: &mut Document) -> Result<&mut Vec<Bson>> {
     let indexes = metadata.entry("indexes").or_insert(Bson::Array(Vec::new()));
     indexes.as_array_mut().context("its indexes are malformed")

@@ -6,6 +6,7 @@ use std::hash::{BuildHasher, RandomState};
 
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
+use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OptionalExtension, Params, Row};
 
 use super::key;
@@ -46,6 +47,8 @@ pub struct Store {
 impl Store {
     pub fn new() -> Result<Self> {
         let sql = Connection::open("").context(NO_ROOM)?;
+        // Otherwise SQLite plans a query again for each new key that it is given.
+        sql.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
         sql.execute_batch(TABLES).context(NO_ROOM)?;
         Ok(Self { sql: sql.into(), filter: vec![0; FILTER_BITS / 8], hasher: RandomState::new() })
     }
