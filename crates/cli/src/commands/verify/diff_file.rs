@@ -68,7 +68,7 @@ fn is_part_of(path: &Path, dump: &Path) -> bool {
     let is_dump_file = |file: &Path| {
         let name = file.to_string_lossy();
         file == dump
-            || [".bson", ".json", ".gz", ".parquet"]
+            || [".bson", ".bin", ".json", ".gz", ".parquet", "/archive"]
                 .iter()
                 .any(|extension| name.ends_with(extension))
     };
@@ -77,8 +77,11 @@ fn is_part_of(path: &Path, dump: &Path) -> bool {
         .follow_links(true)
         .into_iter()
         .flatten();
+    // One database's folder is read with the oplog beside it.
+    let oplogs = ["../oplog.bson", "../oplog.bson.gz"].map(|name| dump.join(name));
     path.is_file()
         && files
             .map(|it| it.into_path())
+            .chain(oplogs)
             .any(|file| is_dump_file(&file) && is_same_file(&file, path).unwrap_or(false))
 }

@@ -122,6 +122,10 @@ fn another_oplog_is_another_dump() {
     backup.log([]).verify(&[&state]).is_same();
 
     let oplog = backup.path("dump/oplog.bson");
+    let arguments = [&backup.path("dump/hot"), &backup.place.uri, "--diff-file", &oplog];
+    let refused = crate::support::command().args(arguments).output().unwrap();
+    assert!(find(&refused.stderr, b"would overwrite part of the source").is_some(), "{refused:?}");
+
     let proxy = Proxy::once_before(&STOCK.nodes[0], "find\0", move || {
         write_file(&oplog, [insert("c", rawdoc! { "_id": -1 })]);
         true
