@@ -110,8 +110,8 @@ impl Loader {
         Ok(())
     }
 
-    /// `mongorestore` builds indexes last, under a collection's old name, and does not drop the
-    /// collection that a rename replaces. Which collections it ends with is then not known.
+    /// Only the simplest rename is applied. `mongorestore` builds indexes last, under a collection's
+    /// old name, and a rename names what it replaces by a UUID, which a restore does not keep.
     fn rename(&mut self, from: &Namespace, to: &Namespace, command: &[u8]) {
         let by_name = &mut self.collections.by_name;
         if from.database == to.database
