@@ -12,7 +12,7 @@ use crate::endpoint::form::Form;
 use crate::endpoint::{Content, Entry, Facts, Listing, Reading, normalized};
 use crate::model::expiry::Expiry;
 use crate::model::report::Key;
-use crate::model::{Rules, Side, Sides, Value};
+use crate::model::{Level, Rules, Side, Sides, Value};
 
 pub struct Pair<'a> {
     pub context: &'a Context<'a>,
@@ -95,6 +95,14 @@ impl<'a> Pair<'a> {
     /// Whether both sides can tell what they hold under a key.
     pub fn knows(&self, key: Value<&[u8]>) -> bool {
         Side::BOTH.into_iter().all(|side| self.readers[side].table.knows(key))
+    }
+
+    /// Whether its digests can differ only if it has a difference. Expired documents, and those that
+    /// a side does not know, are in digests too.
+    pub fn is_exact(&self) -> bool {
+        let mut remarks =
+            Side::BOTH.into_iter().flat_map(|side| self.readers[side].table.account().remarks);
+        !self.can_expire() && remarks.all(|remark| remark.code.level() != Level::Problem)
     }
 
     /// Reads both sides at the same time. An error names its side.

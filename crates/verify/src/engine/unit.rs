@@ -113,7 +113,7 @@ fn compare_digests(
             Ok(compared(read.documents, !read.differ))
         }
     });
-    if located.as_ref().is_err_and(|error| !error.is::<Vanished>()) && !pair.can_expire() {
+    if located.as_ref().is_err_and(|error| !error.is::<Vanished>()) && pair.is_exact() {
         // The difference stands even if the documents behind it cannot be found.
         let text = |digest: Digest| format!("{} documents, {:x}", digest.count, digest.sum);
         let values = digests.map(|_, digest| Some(Value::of(text(digest))));
