@@ -19,6 +19,7 @@ mod options;
 mod output;
 mod planted;
 mod replicas;
+mod scattered;
 mod sharding;
 mod shards;
 mod stalls;

@@ -69,7 +69,8 @@ fn what_the_tools_of_4_0_wrote_is_read() {
     for other in [validator("i", 1), validator("im", 2)] {
         place.run(doc! { "collMod": "checked", "validator": other });
         for dump in &dumps {
-            verify(dump, &place.uri, &[]).expect(&["a%20b missing 1", "checked option validator"]);
+            verify(dump, &place.uri, &[])
+                .expect(&["a%20b missing 1", "checked option validator: z.$regex"]);
         }
     }
 }

@@ -23,7 +23,7 @@ use crate::support::*;
 static OTHER_SET: LazyLock<Deployment> = LazyLock::new(|| loaded().replica_set(1).unwrap());
 
 /// One database on two replica sets.
-fn on_sets(database: &str) -> Case {
+pub fn on_sets(database: &str) -> Case {
     Case::between(&SET, &OTHER_SET, database)
 }
 
