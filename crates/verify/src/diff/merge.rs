@@ -24,10 +24,13 @@ pub enum Mismatch {
 
 type MismatchSink<'a> = dyn FnMut(Mismatch) -> Result<()> + 'a;
 
-/// Gives each mismatch to `sink`. With `in_order`, the order of the locators counts too.
-pub fn merge(mut streams: Sides<Sorted>, in_order: bool, sink: &mut MismatchSink) -> Result<()> {
+/// Gives each mismatch to `sink`. With a sorter for `positions`, the order of the locators counts too.
+pub fn merge(
+    mut streams: Sides<Sorted>,
+    mut positions: Option<Sorter>,
+    sink: &mut MismatchSink,
+) -> Result<()> {
     let mut unmatched = Unmatched { side: Side::Source, waiting: Vec::new() };
-    let mut positions = in_order.then(Sorter::default);
     loop {
         let (side, entry) = match (streams.source.peek(), streams.target.peek()) {
             (None, None) => break,
