@@ -83,6 +83,8 @@ guards! {
     AwaitExpiry,
     /// A pass that goes back to a mark drops the entries that it had read since.
     RewindLog,
+    /// A batch finishes only the units for which both sides gave the same digest.
+    BatchDigestsAgree,
     /// A request that keeps stalling is given up on.
     GiveUpOnStalls,
     /// A stream that has stopped moving is given up on.

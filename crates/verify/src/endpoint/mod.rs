@@ -1,6 +1,7 @@
 //! What the engine asks of a store: a few required methods, and capabilities that a store has or
 //! lacks. `endpoints/` has the stores.
 
+pub mod batch;
 pub mod feed;
 pub mod form;
 pub(crate) mod normalized;
@@ -13,6 +14,7 @@ use std::time::Duration;
 use anyhow::Result;
 use bson::RawDocumentBuf;
 
+use self::batch::Batches;
 use self::feed::Feed;
 pub use self::table::*;
 use crate::model::{Namespace, Remark, Rules, Side};
@@ -40,6 +42,11 @@ pub trait Endpoint: Send + Sync {
 
     /// Prepares to read a collection that [`Self::list`] gave.
     fn open(&self, listing: &Listing, reading: &Reading) -> Result<Box<dyn Table + '_>>;
+
+    /// How it answers for many collections in one request, if it can.
+    fn batches(&self) -> Option<&dyn Batches> {
+        None
+    }
 
     /// Its change streams, if it has any.
     fn feed(&self) -> Option<&dyn Feed> {

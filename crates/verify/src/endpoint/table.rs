@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
+use super::batch::Member;
 use super::form::Form;
 use super::stored_order::StoredOrder;
 use crate::model::{Aspect, Namespace, Remark, Value};
@@ -52,6 +53,16 @@ pub trait Table: Send + Sync {
     /// How it is scanned in the order that it is stored in, if that can be paced.
     fn stored_order(&self) -> Option<&dyn StoredOrder> {
         None
+    }
+
+    /// How it is named to its store's [`super::batch::Batches`], if it can be part of a batch.
+    fn batch_member(&self) -> Option<Member<'_>> {
+        None
+    }
+
+    /// Whether a batch can give its digest too.
+    fn can_digest_in_batch(&self) -> bool {
+        false
     }
 
     /// How its documents are converted, if its store cannot hold BSON.
@@ -148,7 +159,7 @@ pub struct Facts {
     /// Whether a digest costs as much as its entries, which are then all that is asked for.
     pub read_once: bool,
     /// Its definition.
-    pub metadata: Metadata,
+    pub metadata: Arc<Metadata>,
     /// Where it is stored.
     pub identity: Identity,
     /// Tells it from an earlier collection of the same name. It is empty if the store has nothing

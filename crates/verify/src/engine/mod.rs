@@ -23,6 +23,7 @@
 //! - Reads see all that the streams have shown, and nothing that can still be rolled back.
 //! - A change that a stream cannot put as keys starts the collection's scan again.
 
+mod batch;
 mod catalog;
 mod context;
 mod counts;

@@ -9,10 +9,13 @@ use super::expiry::ServerClocks;
 use super::reader::Reader;
 use crate::diff::ttl;
 use crate::endpoint::form::Form;
-use crate::endpoint::{Content, Entry, Facts, Listing, Reading, normalized};
+use crate::endpoint::{Content, Entry, Facts, Listing, Reading, Table, normalized};
 use crate::model::expiry::Expiry;
 use crate::model::report::Key;
 use crate::model::{Level, Rules, Side, Sides, Value};
+
+/// The sides of a collection that are open.
+pub type Tables<'a> = Sides<Option<Box<dyn Table + 'a>>>;
 
 pub struct Pair<'a> {
     pub context: &'a Context<'a>,
@@ -23,12 +26,13 @@ pub struct Pair<'a> {
 }
 
 impl<'a> Pair<'a> {
-    /// Opens both sides under the same rules. See [`Reading::compared_before`] for the last argument.
-    pub fn open(
-        context: &'a Context<'a>,
+    /// How both sides of a collection are read, apart from its TTL rules. See
+    /// [`Reading::compared_before`] for the last argument.
+    pub fn reading(
+        context: &Context,
         listings: Sides<&Listing>,
         compared_before: Option<Vec<u8>>,
-    ) -> Result<Self> {
+    ) -> Reading {
         let comparison = &context.settings.comparison;
         let either = |content| Side::BOTH.into_iter().any(|side| listings[side].content == content);
         let (mut rules, buckets) = (comparison.rules.clone(), either(Content::Buckets));
@@ -37,9 +41,17 @@ impl<'a> Pair<'a> {
         } else if either(Content::Measurements) {
             rules.ignore_field_order();
         }
-        let reading =
-            Reading { rules, filter: comparison.filter.clone(), buckets, compared_before };
-        let mut pair = Self::open_with(context, listings, reading)?;
+        Reading { rules, filter: comparison.filter.clone(), buckets, compared_before }
+    }
+
+    /// Opens both sides under the same rules. `opened` has those that a batch has opened already.
+    pub fn open(
+        context: &'a Context<'a>,
+        listings: Sides<&Listing>,
+        reading: Reading,
+        opened: Tables<'a>,
+    ) -> Result<Self> {
+        let mut pair = Self::open_with(context, listings, reading, opened)?;
         // Which TTL rules the sides share shows only once both are open.
         loop {
             let expiry = pair.shared_expiry();
@@ -47,7 +59,7 @@ impl<'a> Pair<'a> {
                 break;
             }
             pair.reading.rules.expiry = expiry;
-            pair = Self::open_with(context, listings, pair.reading)?;
+            pair = Self::open_with(context, listings, pair.reading, Tables::default())?;
         }
         pair.opened_at = pair.can_expire().then(|| ServerClocks::read(&pair)).transpose()?;
         Ok(pair)
@@ -57,10 +69,15 @@ impl<'a> Pair<'a> {
         context: &'a Context<'a>,
         listings: Sides<&Listing>,
         reading: Reading,
+        opened: Tables<'a>,
     ) -> Result<Self> {
         let open =
             |side| context.request(side, || context.endpoints[side].open(listings[side], &reading));
-        let tables = normalized::apply(context.runtime.both(open).transpose()?, &reading.rules);
+        let tables = match opened {
+            Sides { source: None, target: None } => context.runtime.both(open),
+            opened => opened.map(|side, table| table.map_or_else(|| open(side), Ok)),
+        };
+        let tables = normalized::apply(tables.transpose()?, &reading.rules);
         let readers = tables.map(|side, table| Reader::new(context, side, table));
         Ok(Self { context, readers, reading, opened_at: None })
     }
@@ -70,7 +87,7 @@ impl<'a> Pair<'a> {
         if Side::BOTH.into_iter().all(|side| self.readers[side].table.served().is_none()) {
             return Expiry::default();
         }
-        ttl::shared(self.facts().map(|_, facts| &facts.metadata), self.reading.buckets)
+        ttl::shared(self.facts().map(|_, facts| &*facts.metadata), self.reading.buckets)
     }
 
     /// Whether both sides have a TTL rule in common.
@@ -85,6 +102,11 @@ impl<'a> Pair<'a> {
     /// About how many documents the larger side has.
     pub fn documents(&self) -> u64 {
         self.facts().source.documents.max(self.facts().target.documents)
+    }
+
+    /// About how many bytes the larger side has.
+    pub fn bytes(&self) -> u64 {
+        self.facts().source.bytes.max(self.facts().target.bytes)
     }
 
     /// The form that both sides' documents are put in, if one store cannot hold BSON.

@@ -25,8 +25,8 @@ use super::refresh::Known;
 use super::scheduler::Scheduler;
 use super::streams::{Clocks, Latest};
 use super::{Context, Mode};
-use crate::endpoint::Version;
 use crate::endpoint::feed::{Coverage, NotPrimary, Time};
+use crate::endpoint::{Metadata, Version};
 use crate::guard::Guard;
 use crate::journal::{Collection, Id};
 use crate::model::verdict::{Proof, Stillness};
@@ -60,7 +60,8 @@ struct Question<'a> {
 /// What one side's store said.
 struct Inspection {
     of_run: Vec<Remark>,
-    of_collections: Vec<(Id, Versions, Vec<Remark>)>,
+    versions: Vec<(Id, Versions)>,
+    redefinitions: Vec<(Id, Vec<Remark>)>,
 }
 
 /// What a collection's versions show.
@@ -105,6 +106,7 @@ impl<'a> Scheduler<'_, 'a> {
             // The proof holds without this, but whoever acts on it would want to know of a write.
             self.read_streams_to_the_end()?;
         }
+        drop(stored);
         self.note_late_writes(&self.journal.collections()?, &mut proofs);
         let repeats = may_repeat && self.must_repeat(&proofs)?;
         Ok((!repeats).then_some(proofs))
@@ -236,25 +238,24 @@ impl<'a> Scheduler<'_, 'a> {
                 let lists_again = !is_idle && Guard::CatalogAgain.is_on();
                 let of_run =
                     if lists_again { catalogs[side].changes(context, side) } else { Vec::new() };
-                let of_collections = context.each(&questions[side], |question| {
-                    let versions = question.compare_versions(side, &version);
-                    let reads_again = !is_idle && Guard::DefinitionsAgain.is_on();
-                    let remarks = if reads_again {
-                        redefinitions(context, &question.pair, side)
-                    } else {
-                        Vec::new()
-                    };
-                    (question.id, versions, remarks)
-                });
-                Inspection { of_run, of_collections }
+                let versions = compare_versions(context, side, &questions[side], &version);
+                let reads_again = !is_idle && Guard::DefinitionsAgain.is_on();
+                let to_read = if reads_again { &questions[side][..] } else { &[] };
+                Inspection {
+                    of_run,
+                    versions,
+                    redefinitions: redefinitions(context, side, to_read),
+                }
             })
         })?;
         for (side, inspection) in
             Side::BOTH.into_iter().zip([inspections.source, inspections.target])
         {
             proofs.of_run.extend(inspection.of_run);
-            for (id, versions, remarks) in inspection.of_collections {
+            for (id, remarks) in inspection.redefinitions {
                 proofs.of_collections.entry(id).or_default().extend(remarks);
+            }
+            for (id, versions) in inspection.versions {
                 let answer = match versions {
                     Versions::Nothing => continue,
                     Versions::Same => Stillness::Still(Proof::SameVersion),
@@ -346,40 +347,75 @@ impl Proofs {
     }
 }
 
-impl Question<'_> {
-    /// `of_endpoint` is the version of the whole store now, which saves asking for the table's.
-    fn compare_versions(&self, side: Side, of_endpoint: &Option<String>) -> Versions {
-        let (Some(scanned), reader) = (&self.scanned, &self.pair.readers[side]) else {
-            return Versions::Nothing;
-        };
-        if scanned.holds_at(&Version::default().or_contents(of_endpoint)) {
-            return Versions::Same;
-        }
+/// Compares the versions of the collections that the streams have not answered for. `of_endpoint` is
+/// the version of the whole store now, which saves asking for the tables'.
+fn compare_versions<'a>(
+    context: &Context<'a>,
+    side: Side,
+    questions: &[Question<'a>],
+    of_endpoint: &Option<String>,
+) -> Vec<(Id, Versions)> {
+    let of_endpoint = Version::default().or_contents(of_endpoint);
+    let open = questions.iter().filter_map(|question| Some((question, question.scanned.as_ref()?)));
+    let (same, to_ask): (Vec<_>, Vec<_>) =
+        open.partition(|(_, scanned)| scanned.holds_at(&of_endpoint));
+    let versions = context.ask_each(
+        side,
+        &Vec::from_iter(to_ask.iter().map(|(question, _)| &*question.pair)),
+        |store, members| store.versions(members),
+        |reader| reader.ask(|table| table.version()),
+        |_, version| version,
+    );
+    let compared = to_ask.into_iter().zip(versions).map(|((question, scanned), now)| {
+        let pair = &question.pair;
         // A copier repeats the source's expiry as deletes, and those are counted. A second reading
         // tells them from writes, unless the user's word stands in for that.
-        let counts_writes = Guard::WriteCounts.is_on()
-            && (!self.pair.can_expire() || self.pair.context.settings.assume_no_writes);
-        match reader.ask(|table| table.version()) {
+        let counts_writes =
+            Guard::WriteCounts.is_on() && (!pair.can_expire() || context.settings.assume_no_writes);
+        let versions = match now {
             Err(error) => Versions::Unreadable(error),
             Ok(now) if scanned.holds_at(&now) => Versions::Same,
-            Ok(now) if counts_writes && reader.facts().version.is_overwritten_at(&now) => {
+            Ok(now) if counts_writes && pair.facts()[side].version.is_overwritten_at(&now) => {
                 Versions::Written
             }
             Ok(_) => Versions::Nothing,
-        }
-    }
+        };
+        (question.id, versions)
+    });
+    same.into_iter().map(|(question, _)| (question.id, Versions::Same)).chain(compared).collect()
 }
 
-/// Reads one side's definition again, and remarks on each aspect that is no longer as it was.
-fn redefinitions(context: &Context, pair: &Pair, side: Side) -> Vec<Remark> {
-    let (reader, comparison) = (&pair.readers[side], &context.settings.comparison);
-    let is_known =
-        |aspect: &Aspect| matches!(reader.facts().metadata.aspects.get(aspect), Some(Ok(_)));
-    let aspects = Vec::from_iter(comparison.aspects().filter(is_known));
-    if aspects.is_empty() || reader.table.served().is_none() {
-        return Vec::new();
-    }
-    let later = match reader.ask_server(|table| table.definition()).context(side) {
+/// Reads one side's definitions again, and remarks on each aspect that is no longer as it was.
+fn redefinitions<'a>(
+    context: &Context<'a>,
+    side: Side,
+    questions: &[Question<'a>],
+) -> Vec<(Id, Vec<Remark>)> {
+    let can_change = |question: &&Question| {
+        question.pair.readers[side].table.served().is_some()
+            && !known_aspects(&question.pair, side).is_empty()
+    };
+    let (ids, pairs): (Vec<_>, Vec<_>) =
+        questions.iter().filter(can_change).map(|it| (it.id, &*it.pair)).unzip();
+    let remarks = context.ask_each(
+        side,
+        &pairs,
+        |store, members| store.definitions(members),
+        |reader| reader.ask_server(|table| table.definition()),
+        |pair, later| changed_aspects(pair, side, later),
+    );
+    ids.into_iter().zip(remarks).collect()
+}
+
+/// The aspects that are compared, and that a side showed when it was opened.
+fn known_aspects(pair: &Pair, side: Side) -> Vec<Aspect> {
+    let aspects = &pair.facts()[side].metadata.aspects;
+    let is_known = |aspect: &Aspect| matches!(aspects.get(aspect), Some(Ok(_)));
+    pair.context.settings.comparison.aspects().filter(is_known).collect()
+}
+
+fn changed_aspects(pair: &Pair, side: Side, later: Result<Metadata>) -> Vec<Remark> {
+    let later = match later.context(side) {
         Ok(later) => later,
         Err(error) => return vec![Code::ReadFailed.says(format!("{error:#}"))],
     };
@@ -387,10 +423,10 @@ fn redefinitions(context: &Context, pair: &Pair, side: Side) -> Vec<Remark> {
         Some(Err(why)) => {
             Some(Code::ReadFailed.says(format!("{side}: cannot read {aspect}: {why}")))
         }
-        now if now == reader.facts().metadata.aspects.get(&aspect) => None,
+        now if now == pair.facts()[side].metadata.aspects.get(&aspect) => None,
         _ => Some(
             Code::Redefined.says(format!("{side}: {aspect} changed during the run; verify again")),
         ),
     };
-    aspects.into_iter().filter_map(remark).collect()
+    known_aspects(pair, side).into_iter().filter_map(remark).collect()
 }

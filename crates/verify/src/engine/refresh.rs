@@ -6,16 +6,17 @@ use std::mem;
 use std::sync::Arc;
 
 use anyhow::{Error, Result, bail};
+use parking_lot::Mutex;
 
 use super::catalog::{self, Catalog, Match};
 use super::expiry::ServerClocks;
-use super::pair::Pair;
+use super::pair::{Pair, Tables};
 use super::plan::Hints;
 use super::scheduler::Scheduler;
 use super::{Context, Mode};
 use crate::diff::definitions;
 use crate::endpoint::feed::Coverage;
-use crate::endpoint::{Account, Content, Listing, Version};
+use crate::endpoint::{Account, Content, Listing, Reading, Version};
 use crate::guard::Guard;
 use crate::journal::{Collection, Id, Method, ScanStart};
 use crate::model::report::Kind;
@@ -68,7 +69,7 @@ pub struct Known<'a> {
     pub coverage: Sides<Coverage>,
     pub remarks: Remarks,
     /// How each side was read, once the pair has been closed.
-    pub accounts: Option<Sides<Account>>,
+    pub accounts: Option<Box<Sides<Account>>>,
     pub hints: Hints,
     /// Whether its scan began after the sides' stop times were taken.
     pub is_fresh: bool,
@@ -86,19 +87,22 @@ impl Known<'_> {
     pub fn accounts(&self) -> Option<Sides<Account>> {
         let of_pair =
             self.pair.as_ref().map(|pair| Sides::new(|side| pair.readers[side].table.account()));
-        of_pair.or_else(|| self.accounts.clone())
+        of_pair.or_else(|| self.accounts.as_deref().cloned())
     }
 
     /// Frees what the open tables hold, such as temporary files, until the next refresh of it.
     pub fn close(&mut self) {
-        (self.accounts, self.pair) = (self.accounts(), None);
+        (self.accounts, self.pair) = (self.accounts().map(Box::new), None);
     }
 }
+
+/// A collection to open, and its [`Reading::compared_before`].
+type Chosen = (Match, Option<Vec<u8>>);
 
 /// What opening a collection gave.
 struct Opened<'a> {
     matched: Match,
-    pair: Option<Pair<'a>>,
+    pair: Option<Arc<Pair<'a>>>,
     differences: Vec<Kind>,
     remarks: Remarks,
 }
@@ -173,7 +177,7 @@ impl<'a> Scheduler<'_, 'a> {
         let mut known = Known {
             names,
             listings,
-            pair: pair.map(Arc::new),
+            pair,
             coverage,
             remarks,
             accounts: None,
@@ -332,14 +336,14 @@ fn list(context: &Context) -> Result<(Sides<Option<String>>, Sides<Catalog>)> {
     Ok((Sides::new(|side| read[side].0.clone()), read.map(|_, (_, catalog)| catalog)))
 }
 
-fn open_all<'a>(
-    context: &'a Context<'a>,
-    chosen: Vec<(Match, Option<Vec<u8>>)>,
-) -> Vec<Opened<'a>> {
-    let opened = context.each(&chosen, |(matched, compared_before)| {
+fn open_all<'a>(context: &'a Context<'a>, chosen: Vec<Chosen>) -> Vec<Opened<'a>> {
+    let tables = open_in_batches(context, &chosen);
+    let opened = context.each(&Vec::from_iter(chosen.iter().zip(tables)), |(chosen, tables)| {
         let (mut differences, mut remarks) = (Vec::new(), Remarks::default());
-        let pair = open(context, matched, compared_before.clone(), &mut differences, &mut remarks);
-        (pair.inspect_err(|error| remarks.add_failure(error)).ok().flatten(), differences, remarks)
+        let pair =
+            open(context, chosen, mem::take(&mut tables.lock()), &mut differences, &mut remarks);
+        let pair = pair.inspect_err(|error| remarks.add_failure(error)).ok().flatten();
+        (pair.map(Arc::new), differences, remarks)
     });
     let opened = chosen.into_iter().zip(opened);
     opened
@@ -352,16 +356,39 @@ fn open_all<'a>(
         .collect()
 }
 
+/// The tables that batches can open, for each of the chosen collections.
+fn open_in_batches<'a>(context: &'a Context<'a>, chosen: &[Chosen]) -> Vec<Mutex<Tables<'a>>> {
+    let tables = Vec::from_iter(chosen.iter().map(|_| Mutex::new(Tables::default())));
+    let wanted: Vec<(_, _, Reading)> = (chosen.iter().zip(&tables))
+        .filter_map(|((matched, compared_before), tables)| {
+            let listings = matched.comparable(&mut Vec::new()).ok()??;
+            Some((tables, listings, Pair::reading(context, listings, compared_before.clone())))
+        })
+        .collect();
+    context.runtime.both(|side| {
+        let of_side = Vec::from_iter(wanted.iter().map(|(_, listings, it)| (listings[side], it)));
+        let opened = context.ask_in_batches(
+            side,
+            &of_side,
+            |(listing, _)| &listing.namespace.database,
+            |store, batch| store.open_each(batch),
+        );
+        wanted.iter().zip(opened).for_each(|((tables, ..), table)| tables.lock()[side] = table);
+    });
+    tables
+}
+
 /// Opens a collection and compares its definitions. Returns the pair if it has documents too.
 fn open<'a>(
     context: &'a Context<'a>,
-    matched: &Match,
-    compared_before: Option<Vec<u8>>,
+    (matched, compared_before): &Chosen,
+    tables: Tables<'a>,
     differences: &mut Vec<Kind>,
     remarks: &mut Remarks,
 ) -> Result<Option<Pair<'a>>> {
     let Some(listings) = matched.comparable(differences)? else { return Ok(None) };
-    let pair = Pair::open(context, listings, compared_before)?;
+    let reading = Pair::reading(context, listings, compared_before.clone());
+    let pair = Pair::open(context, listings, reading, tables)?;
     let (facts, comparison) = (pair.facts(), &context.settings.comparison);
     context.observer.estimated(&matched.names.source, facts.map(|_, it| it.documents));
     if facts.source.identity.overlaps(&facts.target.identity) {
@@ -369,7 +396,7 @@ fn open<'a>(
             .add(Code::SameCollection, "the source and the target are one and the same collection");
         return Ok(None);
     }
-    let metadata = facts.map(|_, it| &it.metadata);
+    let metadata = facts.map(|_, it| &*it.metadata);
     differences.extend(definitions::compare(metadata, comparison, context.scope, remarks));
     remarks.extend(pair.opened_at.and_then(ServerClocks::remark));
     if pair.reading.buckets {

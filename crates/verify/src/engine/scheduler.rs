@@ -20,7 +20,7 @@ use super::second_reading::{Reread, SecondReadings};
 use super::streams::{Polled, Streams};
 use super::unit::Outcome;
 use super::{Context, Mode};
-use crate::endpoint::Health;
+use crate::endpoint::{Digest, Health};
 use crate::journal::{Activity, Id, Journal, Phase, SideActivity};
 use crate::model::report::Kind;
 use crate::model::{Side, Sides};
@@ -43,8 +43,10 @@ pub enum Event<'a> {
     Found(Id, Vec<Kind>),
     /// The unit with this number has ended.
     Scanned(Id, Result<Outcome>),
+    /// A batch of units has ended. Each has its digest if both sides gave that same one.
+    Digested(Vec<(Id, Option<Digest>)>),
     Rechecked(Rechecked),
-    Reread(Reread),
+    Reread(Reread<'a>),
 }
 
 /// A cutover was asked for while the run followed, or called off while it was under way. This
@@ -177,6 +179,7 @@ impl<'s, 'a> Scheduler<'s, 'a> {
             Event::Headroom(stream, seconds) => self.on_headroom(stream, seconds),
             Event::Found(unit, differences) => self.on_found(unit, differences)?,
             Event::Scanned(unit, outcome) => self.on_scanned(unit, outcome)?,
+            Event::Digested(units) => self.on_digested(units)?,
             Event::Rechecked(rechecked) => self.on_rechecked(rechecked)?,
             Event::Reread(reread) => self.on_reread(reread),
         }

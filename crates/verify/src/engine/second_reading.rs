@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use super::Context;
+use super::batch::{self, Load};
 use super::expiry::ServerClocks;
 use super::pace::Workers;
 use super::pair::Pair;
@@ -41,15 +43,41 @@ struct Piece<'a> {
     pair: Arc<Pair<'a>>,
     part: Part,
     first: Checksum,
+    /// Whether it is a whole collection's digest that no batch has tried yet.
+    may_join_batch: bool,
 }
 
-/// What reading a piece again gave.
-pub struct Reread {
-    collection: Id,
+/// What reading some pieces again gave.
+pub struct Reread<'a> {
     side: Side,
     started: Duration,
-    /// How long from now it differs from the first only in expired documents, if it ever does.
-    agrees_after: Result<Option<Duration>>,
+    /// For each piece's collection, how long from now the piece differs from the first reading only
+    /// in expired documents, if it ever does.
+    agrees_after: Vec<(Id, Result<Option<Duration>>)>,
+    /// The pieces that a batch gave no digest for.
+    unread: Vec<Piece<'a>>,
+}
+
+impl<'a> Reread<'a> {
+    /// Reads one piece by itself, or several as a batch.
+    fn of(context: &Context, side: Side, started: Duration, pieces: Vec<Piece<'a>>) -> Self {
+        let mut reread = Self { side, started, agrees_after: Vec::new(), unread: Vec::new() };
+        if let [piece] = &pieces[..] {
+            reread.agrees_after.push((piece.collection, piece.read_again(side)));
+            return reread;
+        }
+        let pairs = Vec::from_iter(pieces.iter().map(|piece| &*piece.pair));
+        for (digest, piece) in context.digest_batch(side, &pairs).into_iter().zip(pieces) {
+            let Some(digest) = digest else {
+                reread.unread.push(Piece { may_join_batch: false, ..piece });
+                continue;
+            };
+            context.observer.advanced(digest.count);
+            let agrees = Checksum::Digest(digest) == piece.first;
+            reread.agrees_after.push((piece.collection, Ok(agrees.then_some(Duration::ZERO))));
+        }
+        reread
+    }
 }
 
 impl Piece<'_> {
@@ -87,7 +115,24 @@ impl Piece<'_> {
     }
 }
 
-impl SecondReadings<'_> {
+impl<'a> SecondReadings<'a> {
+    /// Takes a side's next piece out of the queue, with those near it that can share its request.
+    fn take_pieces(&mut self, side: Side) -> Vec<Piece<'a>> {
+        let waiting = &mut self.waiting[side];
+        let mut load = Load::new(std::slice::from_ref(&side));
+        let mut admit = |piece: &Piece| piece.may_join_batch && load.admit(&piece.pair);
+        let mut pieces = Vec::from_iter(waiting.pop_front());
+        if pieces.first().is_some_and(&mut admit) {
+            let near = waiting.drain(..waiting.len().min(batch::MOST_COLLECTIONS - 1));
+            let (admitted, others): (Vec<_>, Vec<_>) = near.partition(admit);
+            pieces.extend(admitted);
+            others.into_iter().rev().for_each(|piece| waiting.push_front(piece));
+        }
+        // A collection that has already differed or failed needs no more reading.
+        pieces.retain(|it| matches!(self.answers.get(&(it.collection, side)), Some(Ok(true))));
+        pieces
+    }
+
     /// Drops the pieces that have not started.
     pub fn cancel(&mut self) {
         self.waiting = Sides::default();
@@ -100,7 +145,7 @@ impl SecondReadings<'_> {
     }
 }
 
-impl Scheduler<'_, '_> {
+impl<'a> Scheduler<'_, 'a> {
     pub(super) fn read_a_second_time(&mut self, sides: &[(Id, Side)]) -> Result<Answers> {
         // A cutover that was called off can have left jobs, whose answers are for an earlier moment.
         self.run_until(|scheduler| Ok(scheduler.second_readings.is_finished()))?;
@@ -109,12 +154,9 @@ impl Scheduler<'_, '_> {
         for &(collection, side) in sides {
             let Some(pair) = self.collections[&collection].pair.clone() else { continue };
             let piece = |(part, checksums): (Part, Option<Sides<Checksum>>)| {
-                Some(Piece {
-                    collection,
-                    pair: pair.clone(),
-                    part,
-                    first: checksums?[side].clone(),
-                })
+                let first = checksums?[side].clone();
+                let may_join_batch = part == Part::WHOLE && matches!(first, Checksum::Digest(_));
+                Some(Piece { collection, pair: pair.clone(), part, first, may_join_batch })
             };
             // A unit without checksums is unfinished.
             let pieces: Option<Vec<_>> =
@@ -142,31 +184,30 @@ impl Scheduler<'_, '_> {
         for side in Side::BOTH {
             while !self.second_readings.waiting[side].is_empty()
                 && self.free_workers(|scheduler| &mut scheduler.second_readings.workers[side]) > 0
-                && let Some(piece) = self.second_readings.waiting[side].pop_front()
             {
-                let collection = piece.collection;
-                if !matches!(self.second_readings.answers.get(&(collection, side)), Some(Ok(true)))
-                {
+                let pieces = self.second_readings.take_pieces(side);
+                if pieces.is_empty() {
                     continue;
                 }
-                let started = self.now();
+                let (context, started) = (self.context, self.now());
                 self.second_readings.workers[side].busy += 1;
-                self.spawn(move |_| {
-                    let agrees_after = piece.read_again(side);
-                    Event::Reread(Reread { collection, side, started, agrees_after })
-                });
+                self.spawn(move |_| Event::Reread(Reread::of(context, side, started, pieces)));
             }
         }
     }
 
-    pub(super) fn on_reread(&mut self, reread: Reread) {
-        let (Reread { collection, side, started, agrees_after }, now) = (reread, self.now());
-        if let Ok(Some(wait)) = agrees_after {
-            self.second_readings.settled_at = self.second_readings.settled_at.max(now + wait);
-        }
-        self.second_readings.workers[side].release(started, now);
-        if let Some(answer @ Ok(true)) = self.second_readings.answers.get_mut(&(collection, side)) {
-            *answer = agrees_after.map(|wait| wait.is_some());
+    pub(super) fn on_reread(&mut self, reread: Reread<'a>) {
+        let (Reread { side, started, agrees_after, unread }, now) = (reread, self.now());
+        let readings = &mut self.second_readings;
+        readings.workers[side].release(started, now);
+        unread.into_iter().rev().for_each(|piece| readings.waiting[side].push_front(piece));
+        for (collection, agrees_after) in agrees_after {
+            if let Ok(Some(wait)) = agrees_after {
+                readings.settled_at = readings.settled_at.max(now + wait);
+            }
+            if let Some(answer @ Ok(true)) = readings.answers.get_mut(&(collection, side)) {
+                *answer = agrees_after.map(|wait| wait.is_some());
+            }
         }
     }
 }

@@ -16,13 +16,14 @@ use super::store::{
 };
 use super::time::Clock;
 use super::world::{Flaw, World};
+use crate::endpoint::batch::{Batches, Member};
 use crate::endpoint::feed::{Feed, Time};
 use crate::endpoint::stored_order::{BatchSink, CannotResume, Placement, StoredOrder};
 use crate::endpoint::{
     Account, Content, Digest, DocumentSink, Endpoint, Entry, EntrySink, Facts, Health, KeyOrder,
     Listing, Metadata, Part, Reading, ScanSink, Served, Table, Version,
 };
-use crate::model::{Aspect, Rules, Side, Value, raw};
+use crate::model::{Aspect, Side, Value, raw};
 use crate::runtime::Runtime;
 
 /// It changes only together with the property that stands for all indexes.
@@ -40,6 +41,8 @@ pub struct Connection<'a> {
     pub is_export: bool,
     /// The time that reads must see, or zero.
     pub floor: AtomicU64,
+    /// The store's time when a collection was last opened, which a batch's reads must see.
+    pub opened_at: AtomicU64,
     /// Whether reads see all that the primary has, whatever the floor.
     pub reads_primary: AtomicBool,
 }
@@ -94,6 +97,11 @@ impl Connection<'_> {
     }
 }
 
+fn name_of(listing: &Listing) -> Result<Name> {
+    let name = NAMES.into_iter().find(|name| *name == listing.namespace.collection);
+    name.context("it was never listed")
+}
+
 fn metadata(name: Name, collection: &Collection) -> Metadata {
     let property = |name: &str, value: u32| (name.to_owned(), Value::of(i64::from(value)));
     let ttl = rawdoc! { "key": { "date": 1 }, "expireAfterSeconds": collection.ttl_seconds() };
@@ -133,8 +141,7 @@ impl Endpoint for Connection<'_> {
     }
 
     fn open(&self, listing: &Listing, reading: &Reading) -> Result<Box<dyn Table + '_>> {
-        let name = NAMES.into_iter().find(|name| *name == listing.namespace.collection);
-        let name = name.context("it was never listed")?;
+        let name = name_of(listing)?;
         let record = String::from_utf8(listing.record.clone())?;
         let [uuid, options, commits] = *Vec::from_iter(record.split(' ')) else {
             bail!("a bad record")
@@ -152,14 +159,19 @@ impl Endpoint for Connection<'_> {
                 bytes: self.claimed_bytes,
                 key_order: (self.traits.kind != Kind::Dump).then_some(KeyOrder { collation: None }),
                 keeps_order: name == CAPPED,
-                metadata: metadata(name, &collection),
+                metadata: metadata(name, &collection).into(),
                 uuid: format!("{uuid}.{commits}"),
                 version: self.version_of(store, name),
                 ..Facts::default()
             };
-            let (rules, opened_at) = (reading.rules.clone(), store.now());
-            Ok(Box::new(Opened { connection: self, name, rules, facts, opened_at }) as _)
+            self.opened_at.fetch_max(store.now().0, Relaxed);
+            let member = Member { listing, reading, facts: &facts };
+            Ok(Box::new(Opened::new(self, member, store.now())?) as _)
         })
+    }
+
+    fn batches(&self) -> Option<&dyn Batches> {
+        (self.traits.kind != Kind::Dump).then_some(self)
     }
 
     fn feed(&self) -> Option<&dyn Feed> {
@@ -183,10 +195,11 @@ impl Endpoint for Connection<'_> {
     }
 }
 
-struct Opened<'a> {
+pub struct Opened<'a> {
     connection: &'a Connection<'a>,
     name: Name,
-    rules: Rules,
+    listing: Listing,
+    reading: Reading,
     facts: Facts,
     /// As on a real server, reads see at least what there was when it was opened.
     opened_at: Time,
@@ -202,7 +215,13 @@ fn bytes(key: u8, document: Document) -> Vec<u8> {
     raw::object(fields.into_iter().chain(date)).bytes
 }
 
-impl Opened<'_> {
+impl<'a> Opened<'a> {
+    pub fn new(connection: &'a Connection<'a>, member: Member, opened_at: Time) -> Result<Self> {
+        let (listing, reading) = (member.listing.clone(), member.reading.clone());
+        let (name, facts) = (name_of(&listing)?, member.facts.clone());
+        Ok(Self { connection, name, listing, reading, facts, opened_at })
+    }
+
     /// The documents in a part, and at the keys that a server holds equal to its points.
     ///
     /// They come in batches, each from a later moment, so they are no snapshot.
@@ -283,7 +302,8 @@ impl Opened<'_> {
         sink: &mut ScanSink,
     ) -> Result<ControlFlow<()>> {
         let (id, bytes) = (document.id(key), bytes(key, document));
-        let (hash, expires) = (self.rules.hash(&bytes)?, self.rules.expiry.of(&bytes)?);
+        let (hash, expires) =
+            (self.reading.rules.hash(&bytes)?, self.reading.rules.expiry.of(&bytes)?);
         sink(Entry { key: id.borrowed(), hash, locator, expires }, &bytes)
     }
 }
@@ -303,7 +323,7 @@ impl Table for Opened<'_> {
     fn digest(&self, part: &Part, read: &dyn Fn(u64)) -> Result<Digest> {
         Digest::of(read, |add| {
             self.each("a digest", part, &mut |_, document| {
-                self.rules.term(document).map(&mut *add).map(ControlFlow::Continue)
+                self.reading.rules.term(document).map(&mut *add).map(ControlFlow::Continue)
             })
         })
     }
@@ -330,6 +350,15 @@ impl Table for Opened<'_> {
 
     fn served(&self) -> Option<&dyn Served> {
         (self.connection.traits.kind != Kind::Dump).then_some(self)
+    }
+
+    fn batch_member(&self) -> Option<Member<'_>> {
+        let member = Member { listing: &self.listing, reading: &self.reading, facts: &self.facts };
+        self.connection.batches().map(|_| member)
+    }
+
+    fn can_digest_in_batch(&self) -> bool {
+        self.name != SERIES
     }
 
     fn stored_order(&self) -> Option<&dyn StoredOrder> {

@@ -6,6 +6,7 @@
 //! `BSONHASH_SIMULATED_SEEDS` sets how many seeds run, from `BSONHASH_FIRST_SEED` or 0. The first
 //! seed that fails is played again, and everything that happened in it is printed.
 
+mod batch;
 mod checker;
 mod endpoint;
 mod feed;
@@ -84,6 +85,11 @@ fn every_run_is_right_and_ends() {
             "killed",
             "expired",
             "resumed a pass",
+            "a batch opened",
+            "a batch of digests",
+            "a batch of versions",
+            "a batch of definitions",
+            "a batch failed",
         ];
         for mark in
             endings.into_iter().chain(["ChangeStream", "SameVersion", "SecondReading", "Assumed"])

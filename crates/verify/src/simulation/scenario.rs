@@ -213,6 +213,9 @@ impl Scenario {
         if world.resumed_passes > 0 {
             *marks.entry("resumed a pass".into()).or_default() += 1;
         }
+        for mark in &world.batch_marks {
+            *marks.entry(mark.to_string()).or_default() += 1;
+        }
         world.checker.check_end(self.clock.now())?;
         world.checker.check(&outcome, found, self.traits, has_flaw, self.clock.now())
     }
@@ -284,6 +287,7 @@ impl Scenario {
             claimed_bytes,
             is_export: self.style == Style::Trailing && side == Side::Target,
             floor: Default::default(),
+            opened_at: Default::default(),
             reads_primary: Default::default(),
         });
         let weather = self.world.lock().weather;

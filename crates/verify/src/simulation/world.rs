@@ -1,6 +1,6 @@
 //! The two stores and everything around them. The world moves on at each request that a run makes.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::fmt;
 use std::time::Duration;
 
@@ -74,6 +74,8 @@ pub struct World {
     pub last_value: u32,
     /// How many scans in stored order have gone on from a token.
     pub resumed_passes: u32,
+    /// The kinds of batch that have been answered, and whether one has failed.
+    pub batch_marks: BTreeSet<&'static str>,
 
     /// What has happened, if this run of the seed is to be shown or compared.
     pub log: Option<Vec<String>>,
@@ -112,6 +114,7 @@ impl World {
             transaction: None,
             last_value: 0,
             resumed_passes: 0,
+            batch_marks: BTreeSet::new(),
             log: keeps_log.then(Vec::new),
             random,
         };

@@ -112,7 +112,7 @@ pub fn facts(listing: &Listing, file: &Path) -> Result<Facts> {
     let place = format!("{} {} {}", file.dev(), file.ino(), listing.namespace);
     Ok(Facts {
         keeps_order,
-        metadata,
+        metadata: metadata.into(),
         identity: Identity { places: vec![place], process: None },
         ..Facts::default()
     })

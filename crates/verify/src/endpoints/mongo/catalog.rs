@@ -74,14 +74,7 @@ impl Collection<'_> {
             let Some(entry) = raw::field(&row, "md")? else { return Ok(None) };
             let catalog = catalogs.entry(text(&row, "shard")?.unwrap_or_default()).or_default();
             catalog.record = Some(self.as_listed(entry.bytes)?);
-            let indexes = raw::field(entry.bytes, "indexes")?.map(|list| elements(list.bytes));
-            for index in indexes.transpose()?.into_iter().flatten() {
-                let index = index?.value;
-                let specification = raw::field(index, "spec")?.context("an index is malformed")?;
-                let (name, fields) = definition::index(specification.bytes)?;
-                let is_building = !is_true(index, "ready")?;
-                catalog.indexes.insert(name, Index { fields, is_building });
-            }
+            catalog.indexes.extend(stored_indexes(entry.bytes)?);
         }
         Ok((!catalogs.is_empty()).then_some(catalogs))
     }
@@ -139,6 +132,19 @@ impl Collection<'_> {
         let reply = unless_refused(self.deployment.connection.collect(query))?;
         Ok(reply.map(|(rows, _)| rows).unwrap_or_default())
     }
+}
+
+/// The indexes in the `md` field of one of `$listCatalog`'s results.
+pub fn stored_indexes(entry: &[u8]) -> Result<Indexes> {
+    let mut indexes = Indexes::new();
+    let stored = raw::field(entry, "indexes")?.map(|list| elements(list.bytes));
+    for index in stored.transpose()?.into_iter().flatten() {
+        let index = index?.value;
+        let specification = raw::field(index, "spec")?.context("an index is malformed")?;
+        let (name, fields) = definition::index(specification.bytes)?;
+        indexes.insert(name, Index { fields, is_building: !is_true(index, "ready")? });
+    }
+    Ok(indexes)
 }
 
 fn is_true(document: &[u8], name: &str) -> Result<bool> {

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use anyhow::Result;
 
 use super::WIRE_VERSION_4_4;
+use super::catalog::Indexes;
 use super::shards::{self, Merged};
 use super::table::Collection;
 use crate::endpoint::{Metadata, Transient};
@@ -37,6 +38,12 @@ impl Collection<'_> {
             add_shard_key(&mut metadata, key)?;
         }
         Ok(metadata)
+    }
+
+    /// Its definition outside a sharded cluster, given its indexes.
+    pub fn definition_of(&self, indexes: &Indexes) -> Result<Metadata> {
+        let indexes = Ok(Merged::of(indexes).properties);
+        Ok(Options::of(&self.listing.record)?.into_metadata(&self.namespace.database, indexes))
     }
 
     /// The options, if the shards show them, and the indexes. Records what could not be seen.

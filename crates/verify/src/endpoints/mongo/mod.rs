@@ -1,5 +1,6 @@
 //! A MongoDB deployment as an endpoint.
 
+mod batch;
 mod catalog;
 mod commands;
 mod commits;
@@ -35,11 +36,12 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use bson::{RawDocumentBuf, doc, rawdoc};
+use bson::{RawDocumentBuf, Timestamp, doc, rawdoc};
 use parking_lot::Mutex;
 
 use self::connection::{Connection, Query, text};
 use self::failure::advise_if_denied;
+use crate::endpoint::batch::Batches;
 use crate::endpoint::feed::Feed;
 use crate::endpoint::{Content, Disclosure, Endpoint, Health, Listing, Reading, Table};
 use crate::endpoints::definition::{self, BUCKETS_PREFIX, is_user_collection, is_user_database};
@@ -102,6 +104,9 @@ pub struct Deployment {
     has_unseen_indexes: AtomicBool,
     /// The time that reads of documents must see, once changes are followed. Zero until then.
     floor: AtomicU64,
+    /// The primaries' latest time when a collection was opened or asked for its version. A
+    /// secondary must reach it to answer.
+    not_before: Mutex<Option<Timestamp>>,
     members: health::Members,
     streams: feed::Shared,
 }
@@ -127,6 +132,7 @@ impl Deployment {
             has_unseen_options: AtomicBool::new(false),
             has_unseen_indexes: AtomicBool::new(false),
             floor: AtomicU64::new(0),
+            not_before: Mutex::new(None),
             members: health::Members::default(),
             streams: feed::Shared::default(),
         })
@@ -257,6 +263,11 @@ impl Endpoint for Deployment {
 
     fn open(&self, listing: &Listing, reading: &Reading) -> Result<Box<dyn Table + '_>> {
         Ok(Box::new(open::open(self, listing, reading)?))
+    }
+
+    /// `$unionWith` exists from 4.4.
+    fn batches(&self) -> Option<&dyn Batches> {
+        (!self.is_older_than(WIRE_VERSION_4_4)).then_some(self)
     }
 
     fn feed(&self) -> Option<&dyn Feed> {

@@ -1,13 +1,12 @@
 //! Learns what there is to know about a collection, in a few round trips.
 
 use std::panic::resume_unwind;
-use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 use std::thread;
 
 use anyhow::{Result, ensure};
 use bson::{Timestamp, doc};
-use parking_lot::Mutex;
 
 use super::connection::{LONGEST_OUTAGE, text};
 use super::operator::Operator;
@@ -15,37 +14,18 @@ use super::ranges::Layout;
 use super::table::Collection;
 use super::writes::WriteCounts;
 use super::{Deployment, WIRE_VERSION_6_0};
-use crate::endpoint::{Facts, Identity, KeyOrder, Listing, Reading, Stalled, Transient, Version};
+use crate::endpoint::{
+    Facts, Identity, KeyOrder, Listing, Metadata, Reading, Stalled, Transient, Version,
+};
 use crate::endpoints::definition::{BUCKETS_PREFIX, Options};
-use crate::model::{Value, raw};
+use crate::model::raw;
 
 pub fn open<'a>(
     deployment: &'a Deployment,
     listing: &Listing,
     reading: &Reading,
 ) -> Result<Collection<'a>> {
-    let options = Options::of(&listing.record)?;
-    let layout = match options.time_field() {
-        Some(field) if !reading.buckets => Layout::TimeSeries(field),
-        _ if options.has("clusteredIndex") || reading.buckets => Layout::Clustered,
-        _ => Layout::Indexed,
-    };
-    let mut collection = Collection {
-        deployment,
-        listing: listing.clone(),
-        namespace: listing.namespace.clone(),
-        reading: reading.clone(),
-        operator: Operator::new(&reading.rules),
-        hashed_here: OnceLock::new(),
-        facts: Facts::default(),
-        writes_at_opening: WriteCounts::default(),
-        refuses_tokens: AtomicBool::new(false),
-        not_before: Mutex::new(None),
-        layout,
-    };
-    if reading.buckets {
-        collection.namespace.collection.insert_str(0, BUCKETS_PREFIX);
-    }
+    let mut collection = Collection::new(deployment, listing, reading)?;
     let measure = || {
         if collection.is_view() {
             return Ok((Facts::default(), Vec::new()));
@@ -66,21 +46,7 @@ pub fn open<'a>(
         } else {
             (measure()?, define()?)
         };
-    let identity = identity(deployment, listing, &nodes)?;
-    let key_order = KeyOrder { collation: Options::collation(&listing.record)? };
-    collection.writes_at_opening = WriteCounts::of(&nodes)?;
-    collection.facts = Facts {
-        key_order: (!reading.buckets).then_some(key_order),
-        keeps_order: options.has("capped"),
-        uuid: raw::field(&listing.record, "uuid")?.map(|it| it.to_hex()).unwrap_or_default(),
-        version: Version {
-            contents: None,
-            writes: collection.writes_at_opening.describe(identity.process.as_deref()),
-        },
-        identity,
-        metadata,
-        ..size
-    };
+    collection.learn(size, &nodes, metadata.into())?;
     Ok(collection)
 }
 
@@ -89,16 +55,64 @@ fn identity(deployment: &Deployment, listing: &Listing, nodes: &[Vec<u8>]) -> Re
     let version = connection.hello.get_document("topologyVersion").ok();
     let process = version.and_then(|it| it.get("processId")).map(|it| it.to_string());
     // A restore can keep a UUID, so it takes the node too to know a collection.
-    let uuid = raw::field(&listing.record, "uuid")?.unwrap_or(Value::NULL);
+    let uuid = raw::field(&listing.record, "uuid")?.map(|it| it.to_hex()).unwrap_or_default();
     let hosts = nodes.iter().map(|node| text(node, "host")).collect::<Result<Vec<_>>>()?;
+    let name = listing.namespace.to_string();
     let places = hosts.into_iter().chain([process.clone()]).flatten();
     Ok(Identity {
-        places: places.map(|place| format!("{place} {} {uuid}", listing.namespace)).collect(),
+        places: places.map(|place| [&*place, &name, &uuid].join(" ")).collect(),
         process: process.filter(|_| !connection.is_router()),
     })
 }
 
-impl Collection<'_> {
+impl<'a> Collection<'a> {
+    /// A collection that no server has been asked about yet, so it has no facts.
+    pub fn new(deployment: &'a Deployment, listing: &Listing, reading: &Reading) -> Result<Self> {
+        let options = Options::of(&listing.record)?;
+        let layout = match options.time_field() {
+            Some(field) if !reading.buckets => Layout::TimeSeries(field),
+            _ if options.has("clusteredIndex") || reading.buckets => Layout::Clustered,
+            _ => Layout::Indexed,
+        };
+        let mut namespace = listing.namespace.clone();
+        if reading.buckets {
+            namespace.collection.insert_str(0, BUCKETS_PREFIX);
+        }
+        Ok(Self {
+            deployment,
+            listing: listing.clone(),
+            namespace,
+            reading: reading.clone(),
+            operator: Operator::new(&reading.rules),
+            hashed_here: OnceLock::new(),
+            facts: Facts::default(),
+            writes_at_opening: WriteCounts::default(),
+            refuses_tokens: AtomicBool::new(false),
+            layout,
+        })
+    }
+
+    /// Sets its facts, from [`Self::size`], the rows of [`Self::nodes`] and its definition.
+    pub fn learn(&mut self, size: Facts, nodes: &[Vec<u8>], metadata: Arc<Metadata>) -> Result<()> {
+        let record = &self.listing.record;
+        let identity = identity(self.deployment, &self.listing, nodes)?;
+        let key_order = KeyOrder { collation: Options::collation(record)? };
+        self.writes_at_opening = WriteCounts::of(nodes)?;
+        self.facts = Facts {
+            key_order: (!self.reading.buckets).then_some(key_order),
+            keeps_order: Options::of(record)?.has("capped"),
+            uuid: raw::field(record, "uuid")?.map(|it| it.to_hex()).unwrap_or_default(),
+            version: Version {
+                contents: None,
+                writes: self.writes_at_opening.describe(identity.process.as_deref()),
+            },
+            identity,
+            metadata,
+            ..size
+        };
+        Ok(())
+    }
+
     /// A row from each node that holds some of the collection, even if that is nothing yet.
     ///
     /// These are the nodes that will hash it, so each also answers the known-answer query.
@@ -149,7 +163,9 @@ impl Collection<'_> {
 
     /// Makes later reads see what the primaries had at a time, and waits until a member does.
     pub fn catch_up(&self, time: Option<Timestamp>) -> Result<()> {
-        *self.not_before.lock() = time;
+        let mut not_before = self.deployment.not_before.lock();
+        *not_before = time.max(*not_before);
+        drop(not_before);
         if self.deployment.connection.reads_secondaries {
             self.probe(|operator| self.nodes(false, operator))?;
         }
@@ -157,7 +173,7 @@ impl Collection<'_> {
     }
 
     /// Asks again at once if the operator fails, since opening afresh would forget that it did.
-    fn probe<T>(&self, ask: impl Fn(Option<&Operator>) -> Result<T>) -> Result<T> {
+    pub fn probe<T>(&self, ask: impl Fn(Option<&Operator>) -> Result<T>) -> Result<T> {
         self.hashing(&ask).or_else(|error| {
             if error.is::<Transient>() && !error.is::<Stalled>() {
                 self.hashing(&ask)

@@ -7,6 +7,8 @@ use bson::spec::ElementType;
 use bson::{Bson, Document, doc, rawdoc};
 use bsonhash::FieldOrder;
 
+use super::connection::number;
+use crate::endpoint::Digest;
 use crate::model::{Rules, Value, raw};
 
 /// A server's answer is not what the client computes.
@@ -61,6 +63,27 @@ impl Operator {
             }
         };
         call("$bsonHashTerm", input, FieldOrder::Exact)
+    }
+
+    /// The stages that turn documents into one result with that `_id`, or none if there are none.
+    /// [`Self::proof_stage`] must follow them.
+    pub fn digest_stages(&self, id: impl Into<Bson>) -> impl Iterator<Item = Document> {
+        let sum = self.term("$$ROOT");
+        let totals = doc! { "_id": id.into(), "count": { "$sum": 1 }, "sum": { "$sum": sum } };
+        self.strip().into_iter().chain([doc! { "$group": totals }])
+    }
+
+    /// The stage that adds the known answer to each result. Each query can go to another member, so
+    /// each has the member prove itself.
+    pub fn proof_stage(&self) -> Result<Document> {
+        Ok(doc! { "$addFields": { "known": self.known_answer_query()? } })
+    }
+
+    /// The digest in a result of those stages, if the known answer beside it is right.
+    pub fn read_digest(&self, result: &[u8]) -> Result<Digest> {
+        self.check(result)?;
+        let count = number(result, "count")?.context(WrongAnswer)?;
+        Ok(Digest { count, sum: read_sum(raw::field(result, "sum")?)? })
     }
 
     /// An expression for [`Self::check`]. It depends on its input, so that it is computed where

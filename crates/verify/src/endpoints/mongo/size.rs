@@ -27,8 +27,8 @@ const MANY_DOCUMENTS: u64 = 20_000_000;
 /// The counters that a server keeps for a collection, or for a time series' buckets.
 #[derive(Clone, Copy)]
 pub struct KeptSize {
-    count: u64,
-    bytes: u64,
+    pub count: u64,
+    pub bytes: u64,
 }
 
 impl Collection<'_> {

@@ -5,20 +5,20 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context, Result};
-use bson::{Timestamp, doc};
-use parking_lot::Mutex;
+use bson::{Bson, doc};
 
 use super::Deployment;
 use super::commands::{HASH, Piece, Pieces, TIME};
-use super::connection::{Query, number};
+use super::connection::Query;
 use super::failure::{self, Refused};
 use super::operator::{self, Operator, WrongAnswer};
 use super::ranges::Layout;
 use super::writes::WriteCounts;
+use crate::endpoint::batch::Member;
 use crate::endpoint::stored_order::StoredOrder;
 use crate::endpoint::{
-    Account, Content, Digest, DocumentSink, Entry, EntrySink, Facts, Listing, Metadata, Part,
-    Reading, ScanSink, Served, Table, Transient, Version,
+    Account, Content, Digest, DocumentSink, Endpoint, Entry, EntrySink, Facts, Listing, Metadata,
+    Part, Reading, ScanSink, Served, Table, Transient, Version,
 };
 use crate::endpoints::definition::BUCKETS_PREFIX;
 use crate::model::{Namespace, Value, raw};
@@ -40,8 +40,6 @@ pub struct Collection<'a> {
     pub refuses_tokens: AtomicBool,
     pub facts: Facts,
     pub writes_at_opening: WriteCounts,
-    /// The primaries' time when they were last asked, which a secondary must reach to answer.
-    pub not_before: Mutex<Option<Timestamp>>,
 }
 
 impl Collection<'_> {
@@ -64,14 +62,15 @@ impl Collection<'_> {
         failed.or(self.operator.as_ref().err())
     }
 
+    /// The operator, unless the collection is hashed in the client.
+    pub fn usable_operator(&self) -> Option<&Operator> {
+        self.operator.as_ref().ok().filter(|_| self.why_hashed_here().is_none())
+    }
+
     /// Reads with the operator if it can be used. If it fails, that is never taken for an answer:
     /// the next attempt hashes in the client.
     pub fn hashing<T>(&self, read: impl FnOnce(Option<&Operator>) -> Result<T>) -> Result<T> {
-        let Some(operator) =
-            self.operator.as_ref().ok().filter(|_| self.why_hashed_here().is_none())
-        else {
-            return read(None);
-        };
+        let Some(operator) = self.usable_operator() else { return read(None) };
         read(Some(operator)).map_err(|error| {
             let (scope, why) = match error.downcast_ref::<Refused>() {
                 None if error.is::<WrongAnswer>() => {
@@ -167,17 +166,12 @@ impl Collection<'_> {
     fn digest_in_server(&self, operator: &Operator, part: &Part) -> Result<Digest> {
         let mut digest = Digest::default();
         for piece in self.pieces(part)? {
-            let totals = [
-                doc! { "$group": { "_id": null, "count": { "$sum": 1 }, "sum": { "$sum": operator.term("$$ROOT") } } },
-                // Each query can go to another member, so each has the member prove itself.
-                doc! { "$addFields": { "known": operator.known_answer_query()? } },
-            ];
-            let query =
-                self.pipeline(Some(&piece), operator.strip().into_iter().chain(totals), false)?;
+            let stages = operator.digest_stages(Bson::Null).chain([operator.proof_stage()?]);
+            let query = self.pipeline(Some(&piece), stages, false)?;
             for result in self.deployment.connection.collect(query)?.0 {
-                operator.check(&result)?;
-                digest.count += number(&result, "count")?.context(WrongAnswer)?;
-                digest.sum += operator::read_sum(raw::field(&result, "sum")?)?;
+                let Digest { count, sum } = operator.read_digest(&result)?;
+                digest.count += count;
+                digest.sum += sum;
             }
         }
         Ok(digest)
@@ -263,6 +257,17 @@ impl Table for Collection<'_> {
 
     fn served(&self) -> Option<&dyn Served> {
         Some(self)
+    }
+
+    /// A batch would not know that the server had refused to hash this collection.
+    fn batch_member(&self) -> Option<Member<'_>> {
+        let is_plain = self.listing.content == Content::Documents && !self.reading.buckets;
+        let member = Member { listing: &self.listing, reading: &self.reading, facts: &self.facts };
+        (is_plain && self.hashed_here.get().is_none()).then_some(member)
+    }
+
+    fn can_digest_in_batch(&self) -> bool {
+        self.deployment.batches().is_some() && self.can_digest_in_union()
     }
 
     /// A time series is stored in buckets, and read by time.

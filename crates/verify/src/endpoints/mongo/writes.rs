@@ -11,9 +11,9 @@ use super::connection::{number, text};
 use super::table::Collection;
 
 /// The host and its count of write operations, for each shard that holds some of a collection.
-/// A deployment without shards has one entry, with no name.
+/// A deployment without shards has one entry, with no name. They are in the shards' order.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct WriteCounts(BTreeMap<Option<String>, (String, u64)>);
+pub struct WriteCounts(Box<[(Option<String>, (String, u64))]>);
 
 impl WriteCounts {
     /// Reads the rows of [`Collection::nodes`]. A node that hides its count is left out.
@@ -25,20 +25,21 @@ impl WriteCounts {
                 counts.insert(text(node, "shard")?, (host, writes));
             }
         }
-        Ok(Self(counts))
+        Ok(Self(counts.into_iter().collect()))
     }
 
     /// These counts, with each shard's replaced by its later one. A shard that has since gained
     /// its first chunk or lost its last one changes nothing, because a chunk move is not a write.
     fn updated(&self, later: &Self) -> Self {
-        let latest =
-            |(shard, count)| (Option::clone(shard), later.0.get(shard).unwrap_or(count).clone());
+        let latest = |own: &(Option<String>, _)| {
+            later.0.iter().find(|it| it.0 == own.0).unwrap_or(own).clone()
+        };
         Self(self.0.iter().map(latest).collect())
     }
 
     /// The counts as text. A restart sets them back, so the text names the process if it is known.
     pub fn describe(&self, process: Option<&str>) -> Option<String> {
-        let counts = self.0.values().map(|(host, writes)| format!("{host}={writes}"));
+        let counts = self.0.iter().map(|(_, (host, writes))| format!("{host}={writes}"));
         let parts: Vec<_> = process.map(str::to_owned).into_iter().chain(counts).collect();
         (!self.0.is_empty()).then(|| parts.join(" "))
     }
