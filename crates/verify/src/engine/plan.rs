@@ -37,8 +37,11 @@ const FEW_RANGES: u64 = 4;
 /// Reading every document is cheaper than looking up more than one in this many.
 const LOOKUP_COST: u64 = 25;
 
-/// What a batch of a pass in stored order holds.
+/// What a batch holds, of a pass in stored order or of small collections.
 const BATCH: Budget = Budget { documents: 20_000, bytes: 64 << 20 };
+
+/// A collection within this can share a request with others.
+const SMALL: Budget = Budget { documents: 2000, bytes: 4 << 20 };
 
 /// What to do with a unit.
 pub enum Step {
@@ -102,13 +105,32 @@ pub fn step(pair: &Pair, unit: &Unit, hints: Hints) -> Result<Step> {
         && unit.part == Part::WHOLE
         && reads(pair, largest_whole(pair)) > 1
         && !pair.reading.buckets;
-    // Without rechecks, a second reading must tell expiry from writes, and a digest cannot.
-    let needs_timeline = pair.can_expire() && !hints.has_rechecks;
-    Ok(if is_streamed(pair) || is_too_fast || needs_timeline {
+    Ok(if is_streamed(pair) || is_too_fast || needs_timeline(pair, hints) {
         Step::Entries
     } else {
         Step::Digest
     })
+}
+
+/// Whether a collection that is one small unit would be digested.
+pub fn is_digested_if_small(pair: &Pair, hints: Hints) -> bool {
+    pair.context.settings.comparison.depth == Depth::Full
+        && !is_streamed(pair)
+        && !needs_timeline(pair, hints)
+}
+
+/// Whether a collection is small, and one request may read it along with others. `documents` and
+/// `bytes` are those of all of them.
+pub fn fits_batch(pair: &Pair, documents: u64, bytes: u64) -> bool {
+    pair.documents() <= SMALL.documents
+        && pair.bytes() <= SMALL.bytes
+        && documents <= documents_in(pair, BATCH).min(BATCH.documents)
+        && bytes <= BATCH.bytes
+}
+
+/// Without rechecks, a second reading must tell expiry from writes, and a digest cannot.
+fn needs_timeline(pair: &Pair, hints: Hints) -> bool {
+    pair.can_expire() && !hints.has_rechecks
 }
 
 /// The ranges of a unit whose digests differ, if it is worth finding out which of them do.
@@ -245,8 +267,7 @@ fn documents_in(pair: &Pair, budget: Budget) -> u64 {
 
 /// How many reads of that budget the larger side takes.
 fn reads(pair: &Pair, budget: Budget) -> u64 {
-    let bytes = pair.facts().source.bytes.max(pair.facts().target.bytes);
-    pair.documents().div_ceil(documents_in(pair, budget)).max(bytes.div_ceil(budget.bytes))
+    pair.documents().div_ceil(documents_in(pair, budget)).max(pair.bytes().div_ceil(budget.bytes))
 }
 
 /// About that many ranges that cover one, with the same bounds on both sides, if there can be more

@@ -90,7 +90,7 @@ impl Collection<'_> {
         let mut read_concern =
             rawdoc! { "level": if floor.is_some() { "majority" } else { "local" } };
         let lags = floor.is_some() || !on_primary && self.deployment.connection.reads_secondaries;
-        if let Some(time) = (*self.not_before.lock()).max(floor).filter(|_| lags) {
+        if let Some(time) = (*self.deployment.not_before.lock()).max(floor).filter(|_| lags) {
             read_concern.append(cstr!("afterClusterTime"), time);
         }
         command.append(cstr!("readConcern"), read_concern);
