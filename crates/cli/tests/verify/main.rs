@@ -14,6 +14,7 @@ mod hashed;
 mod keys;
 mod lasting;
 mod limits;
+mod many;
 mod oplogs;
 mod options;
 mod output;
