@@ -2,27 +2,27 @@
 
 use std::collections::BTreeSet;
 
-use crate::endpoint::Metadata;
+use crate::endpoint::{Facts, Metadata};
 use crate::model::expiry::{Expiry, TtlRule};
 use crate::model::{Aspect, Sides, Value, raw};
 
 /// The rules that both sides have, whatever their indexes are called. With `for_buckets` they apply
 /// to a time series' buckets, which expire with the latest of their measurements.
-pub fn shared(metadata: Sides<&Metadata>, for_buckets: bool) -> Expiry {
-    let rules = &rules(metadata.source) & &rules(metadata.target);
+pub fn shared(facts: Sides<&Facts>, for_buckets: bool) -> Expiry {
+    let rules = &rules(facts.source) & &rules(facts.target);
     if !for_buckets || rules.is_empty() {
         return Expiry { rules, meta_field: None };
     }
     let of_buckets = |rule: TtlRule| TtlRule { path: format!("control.max.{}", rule.path), ..rule };
     Expiry {
         rules: rules.into_iter().map(of_buckets).collect(),
-        meta_field: time_series_field(metadata.source, "metaField"),
+        meta_field: time_series_field(&facts.source.metadata, "metaField"),
     }
 }
 
-fn rules(metadata: &Metadata) -> BTreeSet<TtlRule> {
+fn rules(Facts { metadata, keeps_order, expires_capped, .. }: &Facts) -> BTreeSet<TtlRule> {
     let indexes = properties(metadata, Aspect::Indexes).filter_map(|(_, index)| of_index(index));
-    indexes.chain(of_collection(metadata)).collect()
+    indexes.filter(|_| !keeps_order || *expires_capped).chain(of_collection(metadata)).collect()
 }
 
 /// An aspect's properties, without those that shards disagree on.

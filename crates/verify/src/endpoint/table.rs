@@ -145,6 +145,9 @@ pub struct Facts {
     pub looked_up_by: Option<String>,
     /// Whether the order of its documents counts. Locators then rise in that order.
     pub keeps_order: bool,
+    /// Whether its store is known to apply a TTL index to a capped collection. Old servers take such
+    /// an index, and never delete by it.
+    pub expires_capped: bool,
     /// Whether a digest costs as much as its entries, which are then all that is asked for.
     pub read_once: bool,
     /// Its definition.

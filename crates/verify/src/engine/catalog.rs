@@ -43,8 +43,10 @@ impl Catalog {
         for (database, list) in databases.into_iter().zip(lists) {
             match list {
                 Ok(list) => {
-                    let tools =
-                        list.iter().filter_map(|it| scope.left_out_as_a_tool_s(&it.namespace));
+                    let tools = list
+                        .iter()
+                        .filter(|it| !is_selected(it))
+                        .filter_map(|it| scope.left_out_as_a_tool_s(&it.namespace));
                     catalog
                         .tool_data
                         .extend(tools.map(|tool| format!("{database}.{}", tool.collection)));

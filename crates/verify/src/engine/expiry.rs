@@ -1,10 +1,19 @@
-//! The time by which expiry is judged, and counts that leave out what may have expired.
+//! The time by which expiry is judged, and the checks that allow for it.
+
+use std::collections::BTreeMap;
+use std::mem;
 
 use anyhow::{Context as _, Result};
 
 use super::pair::Pair;
+use super::scheduler::Scheduler;
+use super::streams::Clocks;
+use super::unit;
+use crate::endpoint::Part;
+use crate::endpoint::feed::{Change, Effect};
+use crate::journal::Id;
 use crate::model::expiry::Date;
-use crate::model::{Code, Remark, Sides};
+use crate::model::{Code, Remark, Side, Sides};
 
 /// By how many milliseconds one server's clock can be ahead of the other's, and still be believed.
 const MOST_SKEW: i64 = 60_000;
@@ -56,5 +65,43 @@ pub fn count_unexpired(pair: &Pair) -> Result<Sides<u64>> {
             return Ok(counts);
         }
         allowed = 2 * (now - began);
+    }
+}
+
+impl Scheduler<'_, '_> {
+    /// Finds out, for each side of a collection with deletes after a time, whether one was of a
+    /// document that the other side still has, and that has not expired.
+    ///
+    /// The proof holds without this, but whoever acts on it would want to know of such a write.
+    pub(super) fn judge_last_deletes(
+        &mut self,
+        after: Clocks,
+    ) -> Result<Vec<(Id, Side, Result<bool>)>> {
+        let mut keys = BTreeMap::<_, Vec<_>>::new();
+        for (side, Change { namespace, time, effect }) in mem::take(&mut self.streams.last_deletes)
+        {
+            let name = self.context.scope.target_name(side, &namespace);
+            if let (Some(name), Effect::Deleted(key), true) =
+                (name, effect, Some(time) > after[side])
+            {
+                keys.entry((name, side)).or_default().push(key);
+            }
+        }
+        let mut questions = Vec::new();
+        for (id, known) in self.collections.iter().filter(|(_, known)| known.can_expire()) {
+            for side in Side::BOTH {
+                let deleted = keys.remove(&(known.names.target.clone(), side)).map(Part::points);
+                questions.extend(known.pair.clone().zip(deleted).map(|it| (*id, side, it)));
+            }
+        }
+        if questions.is_empty() {
+            return Ok(Vec::new());
+        }
+        let context = self.context;
+        self.call(move || {
+            context.each(&questions, |(id, side, (pair, keys))| {
+                (*id, *side, unit::has_one_sided(pair, keys))
+            })
+        })
     }
 }

@@ -70,7 +70,7 @@ impl<'a> Pair<'a> {
         if Side::BOTH.into_iter().all(|side| self.readers[side].table.served().is_none()) {
             return Expiry::default();
         }
-        ttl::shared(self.facts().map(|_, facts| &facts.metadata), self.reading.buckets)
+        ttl::shared(self.facts(), self.reading.buckets)
     }
 
     /// Whether both sides have a TTL rule in common.

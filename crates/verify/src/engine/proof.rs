@@ -77,6 +77,7 @@ impl<'a> Scheduler<'_, 'a> {
     pub(super) fn prove(&mut self, stopped: Clocks, may_repeat: bool) -> Result<Option<Proofs>> {
         let mut proofs = Proofs { stopped, ..Proofs::default() };
         let mut ends = self.read_streams_to_the_end()?;
+        let compared_until = Sides::new(|side| *ends[side].as_ref().unwrap_or(&None));
         let is_late = |change: fn(Latest) -> Time| {
             self.streams.latest.keys().any(|name| !self.late(name, stopped, change).is_empty())
         };
@@ -106,6 +107,13 @@ impl<'a> Scheduler<'_, 'a> {
             self.read_streams_to_the_end()?;
         }
         self.note_late_writes(&self.journal.collections()?, &mut proofs);
+        for (id, side, has_written) in self.judge_last_deletes(compared_until)? {
+            match has_written {
+                Ok(false) => {}
+                Ok(true) => proofs.answer(id, side, Stillness::Changed(self.written())),
+                Err(error) => proofs.answer(id, side, Stillness::Unknown(format!("{error:#}"))),
+            }
+        }
         let repeats = may_repeat && self.must_repeat(&proofs)?;
         Ok((!repeats).then_some(proofs))
     }

@@ -42,6 +42,11 @@ impl Rules {
         Ok(())
     }
 
+    /// The same rules, with those for expiry.
+    pub(crate) fn with_expiry(&self, expiry: Expiry) -> Self {
+        Self { expiry, ..self.clone() }
+    }
+
     /// The ignored paths.
     pub(crate) fn ignored_fields(&self) -> Vec<String> {
         self.ignored.paths()

@@ -154,7 +154,14 @@ fn an_expired_document_that_both_sides_have_must_be_the_same() {
     for (side, date) in [(&case.source, alive()), (&case.target, date)] {
         side.collection("c").insert_one(doc! { "_id": 2, "at": date }).run().unwrap();
     }
-    case.verify(&[]).expect(&["c changed 1", "c changed 2"]);
+    for (side, value) in [(&case.source, 1), (&case.target, 2)] {
+        side.run(doc! { "create": "series", "timeseries": { "timeField": "at" }, "expireAfterSeconds": LIFETIME });
+        side.collection("series")
+            .insert_one(doc! { "_id": 1, "at": date, "n": value })
+            .run()
+            .unwrap();
+    }
+    case.verify(&[]).expect(&["c changed 1", "c changed 2", "series changed 1"]);
 }
 
 #[test]
@@ -206,4 +213,43 @@ fn clustered_collections_and_time_series_expire_by_their_options() {
         ["series", "partial"].map(|name| &of_dump.collection(name)["state"]),
         ["unchecked"; 2]
     );
+}
+
+#[test]
+fn an_old_server_s_ttl_index_on_a_capped_collection_is_no_rule() {
+    let Some(build) = Build::version_for_test("4.2.15") else { return };
+    let (old, date) = (Setup::new(&build).standalone().unwrap(), expired());
+    let (case, new) =
+        (Case::between(&old, &EAGER, "ttl_capped"), Place::new(&IDLE_SET, "ttl_capped"));
+    for side in [&case.source, &case.target, &new] {
+        side.run(doc! { "create": "c", "capped": true, "size": 4096 });
+        create_ttl_index(side, "c", "at", doc! {});
+        side.collection("c").insert_one(doc! { "_id": 1, "at": date }).run().unwrap();
+    }
+    wait_for_a_pass(&case.target);
+    case.verify(&[]).expect(&["c missing 1"]);
+    verify(&new.uri, &case.target.uri, &[]).is_same();
+}
+
+#[test]
+fn an_archive_s_collections_expire_by_just_the_rules_that_the_server_shares() {
+    if !tools::can_install("verifying dumps") {
+        return;
+    }
+    let case = Case::between(&IDLE_SET, &EAGER, "ttl_archived");
+    let documents = [doc! { "_id": 1, "a": expired() }, doc! { "_id": 2, "b": expired() }];
+    for (name, shared) in [("both", &["a", "b"][..]), ("one", &["a"]), ("none", &[])] {
+        case.source.collection(name).insert_many(&documents).run().unwrap();
+        ["a", "b"].into_iter().for_each(|path| create_ttl_index(&case.source, name, path, doc! {}));
+        case.target.run(doc! { "create": name });
+        shared.iter().for_each(|path| create_ttl_index(&case.target, name, path, doc! {}));
+    }
+    let folder = scratch_folder().unwrap();
+    let archive = format!("{}/archive", folder.path().display());
+    tool("mongodump", &case.source.uri, &[&format!("--archive={archive}")]);
+    verify(&archive, &case.target.uri, &["--ignore-metadata=indexes"]).expect(&[
+        "one missing 2",
+        "none missing 1",
+        "none missing 2",
+    ]);
 }

@@ -1,5 +1,7 @@
 //! Documents that expire while a run is under way.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use bson::rawdoc;
 
 use super::*;
@@ -50,6 +52,27 @@ fn expiry_behind_the_scan_is_no_write_and_any_other_delete_is() {
         outcome.exits(3).says("source: written to");
         case.verify(&[]).expect(&["c extra 6000"]);
     }
+}
+
+#[test]
+fn a_delete_during_another_collection_s_second_reading_is_a_write() {
+    let (case, date) = (Case::between(&IDLE_SET, &EAGER_SET, "ttl_last"), alive());
+    case.both(|side| {
+        create_ttl_index(side, "c", "at", doc! {});
+        side.insert("c", [rawdoc! { "_id": 1, "at": date }]);
+        side.insert("system.js", numbered(1));
+    });
+    let digests = AtomicUsize::new(0);
+    let proxy = Proxy::new(&IDLE_SET.nodes[0], move |request| {
+        // No stream covers `system.js`, so it is digested again once the set has taken a write.
+        match find(request, DIGEST.as_bytes()).map(|_| digests.fetch_add(1, Ordering::SeqCst)) {
+            Some(0) => Place::new(&IDLE_SET, "ttl_last_elsewhere").insert("c", numbered(1)),
+            Some(1) => Place::new(&IDLE_SET, "ttl_last").delete("c", 1),
+            _ => {}
+        }
+        true
+    });
+    verify(&proxy.uri("ttl_last"), &case.target.uri, &[]).exits(3).says("source: written to");
 }
 
 #[test]

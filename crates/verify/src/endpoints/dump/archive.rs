@@ -21,10 +21,13 @@ use super::collections::Collections;
 use super::oplog::{Loader, Replay, Writes};
 use super::table::{self, Dumped, Rescans, Storage, Visit, with_id_first};
 use super::{metadata, version};
+use crate::diff::ttl;
 use crate::endpoint::{
-    Digest, Disclosure, Endpoint, EntrySink, Facts, Listing, Reading, Table, Version,
+    Content, Digest, Disclosure, Endpoint, Entry, EntrySink, Facts, Listing, Reading, Table,
+    Version,
 };
-use crate::model::{Namespace, Rules};
+use crate::model::expiry::Expiry;
+use crate::model::{Namespace, Rules, Sides};
 use crate::sort::spool::{self, Spool};
 
 /// Bytes of entries, of all members together, that wait in memory for the spool.
@@ -41,9 +44,17 @@ pub struct Archive {
     /// Unset until it is first needed, since reading an oplog takes time.
     catalog: OnceLock<Result<Catalog, String>>,
     totals: Passes<Vec<Total>>,
-    /// Where each collection's entries are in a spool.
-    entries: Passes<(Spool, Vec<Vec<Range<u64>>>)>,
+    entries: Passes<Spooled>,
     rescans: Rescans,
+}
+
+/// Every collection's entries.
+struct Spooled {
+    spool: Spool,
+    /// Where in the spool each collection's entries are.
+    places: Vec<Vec<Range<u64>>>,
+    /// Each collection's own TTL rules, by which its entries expire.
+    expiries: Vec<Expiry>,
 }
 
 /// A collection's digest and its size in bytes.
@@ -55,14 +66,15 @@ fn add(total: &mut Total, document: &[u8], rules: &Rules) -> Result<()> {
     Ok(())
 }
 
-/// The outcome of a pass, under each set of rules that it has been asked for.
+/// The outcome of a pass, under each set of rules that it has been asked for. TTL rules are left
+/// out, since each collection can have its own.
 struct Passes<T>(Mutex<Vec<(Rules, Outcome<T>)>>);
 
 type Outcome<T> = Result<Arc<T>, String>;
 
 impl<T> Passes<T> {
     fn get(&self, rules: &Rules, pass: impl FnOnce() -> Result<T>) -> Result<Arc<T>> {
-        let mut passes = self.0.lock();
+        let (mut passes, rules) = (self.0.lock(), &rules.with_expiry(Expiry::default()));
         let index = passes.iter().position(|it| it.0 == *rules).unwrap_or_else(|| {
             passes
                 .push((rules.clone(), pass().map(Arc::new).map_err(|error| format!("{error:#}"))));
@@ -184,8 +196,9 @@ impl Archive {
         })
     }
 
-    fn spool_entries(&self, rules: &Rules) -> Result<(Spool, Vec<Vec<Range<u64>>>)> {
-        let mut spool = Spool::new()?;
+    fn spool_entries(&self, rules: &Rules) -> Result<Spooled> {
+        let (mut spool, expiries) = (Spool::new()?, self.own_expiries()?);
+        let rules = Vec::from_iter(expiries.iter().map(|own| rules.with_expiry(own.clone())));
         let mut places = vec![Vec::new(); self.numbers(self.catalog()?)];
         let mut flush = |buffers: &mut BTreeMap<usize, Vec<u8>>| {
             for (member, buffer) in std::mem::take(buffers) {
@@ -197,7 +210,7 @@ impl Archive {
         self.scan(|member, position, document| {
             let buffer = buffers.entry(member).or_default();
             let before = buffer.len();
-            spool::encode(table::entry(document, position, rules)?, buffer);
+            spool::encode(table::entry(document, position, &rules[member])?, buffer);
             buffered += buffer.len() - before;
             if buffered >= SPOOL_BUFFER {
                 buffered = 0;
@@ -206,7 +219,23 @@ impl Archive {
             Ok(())
         })?;
         flush(&mut buffers)?;
-        Ok((spool, places))
+        Ok(Spooled { spool, places, expiries })
+    }
+
+    /// Each collection's TTL rules, by its number.
+    fn own_expiries(&self) -> Result<Vec<Expiry>> {
+        let catalog = self.catalog()?;
+        let mut expiries = vec![Expiry::default(); self.numbers(catalog)];
+        // What cannot be listed or described is never asked for its entries.
+        for listing in catalog.databases().iter().flat_map(|name| catalog.list(name)).flatten() {
+            if let (Ok(place), Ok(facts)) =
+                (catalog.place(&listing), catalog::facts(&listing, &self.path))
+            {
+                expiries[place.number] =
+                    ttl::shared(Sides::new(|_| &facts), listing.content == Content::Buckets);
+            }
+        }
+        Ok(expiries)
     }
 }
 
@@ -282,12 +311,17 @@ impl Storage for Member<'_> {
     }
 
     fn entries(&self, rules: &Rules, sink: &mut EntrySink) -> Result<()> {
-        let (spool, places) =
-            &*self.archive.entries.get(rules, || self.archive.spool_entries(rules))?;
-        for place in &places[self.place.number] {
-            let mut reader = spool.read(place.clone());
+        let spooled = self.archive.entries.get(rules, || self.archive.spool_entries(rules))?;
+        let (number, can_expire) = (self.place.number, !rules.expiry.is_empty());
+        if can_expire && rules.expiry != spooled.expiries[number] {
+            // The other side has only some of its TTL rules.
+            return table::scan_entries(self, rules, sink);
+        }
+        for place in &spooled.places[number] {
+            let mut reader = spooled.spool.read(place.clone());
             while reader.advance()? {
-                sink(reader.entry.borrowed())?;
+                let entry = reader.entry.borrowed();
+                sink(Entry { expires: entry.expires.filter(|_| can_expire), ..entry })?;
             }
         }
         Ok(())

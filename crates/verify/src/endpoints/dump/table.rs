@@ -40,10 +40,18 @@ pub trait Storage: Send + Sync {
     }
 
     fn entries(&self, rules: &Rules, sink: &mut EntrySink) -> Result<()> {
-        self.scan(&mut |position, document| {
-            sink(entry(document, position, rules)?).map(ControlFlow::Continue)
-        })
+        scan_entries(self, rules, sink)
     }
+}
+
+pub fn scan_entries(
+    storage: &(impl Storage + ?Sized),
+    rules: &Rules,
+    sink: &mut EntrySink,
+) -> Result<()> {
+    storage.scan(&mut |position, document| {
+        sink(entry(document, position, rules)?).map(ControlFlow::Continue)
+    })
 }
 
 pub fn entry<'a>(document: &'a [u8], position: u64, rules: &Rules) -> Result<Entry<&'a [u8]>> {

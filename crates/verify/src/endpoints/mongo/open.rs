@@ -14,7 +14,7 @@ use super::operator::Operator;
 use super::ranges::Layout;
 use super::table::Collection;
 use super::writes::WriteCounts;
-use super::{Deployment, WIRE_VERSION_6_0};
+use super::{Deployment, WIRE_VERSION_6_0, WIRE_VERSION_8_0};
 use crate::endpoint::{Facts, Identity, KeyOrder, Listing, Reading, Stalled, Transient, Version};
 use crate::endpoints::definition::{BUCKETS_PREFIX, Options};
 use crate::model::{Value, raw};
@@ -72,6 +72,7 @@ pub fn open<'a>(
     collection.facts = Facts {
         key_order: (!reading.buckets).then_some(key_order),
         keeps_order: options.has("capped"),
+        expires_capped: !deployment.is_older_than(WIRE_VERSION_8_0),
         uuid: raw::field(&listing.record, "uuid")?.map(|it| it.to_hex()).unwrap_or_default(),
         version: Version {
             contents: None,

@@ -3,14 +3,14 @@
 mod polling;
 mod recording;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 
 use super::scheduler::Scheduler;
 use super::{Context, Mode};
-use crate::endpoint::feed::{Batch, Cursor, Feed, Interest, Position, Time};
+use crate::endpoint::feed::{Batch, Change, Cursor, Feed, Interest, Position, Time};
 use crate::guard::Guard;
 use crate::journal::SideActivity;
 use crate::model::{Namespace, Side, Sides};
@@ -34,6 +34,8 @@ pub struct Streams<'a> {
     pub gaps: Sides<Option<String>>,
     /// The latest changes to each collection, by its name on the target.
     pub latest: BTreeMap<Namespace, Sides<Latest>>,
+    /// The latest deletes while a run proves its sides still, up to a limit.
+    pub last_deletes: VecDeque<(Side, Change)>,
     /// The times that the streams must reach, and since when that has been waited for.
     awaited: Option<(Clocks, Duration)>,
 }

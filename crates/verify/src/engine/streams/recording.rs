@@ -9,8 +9,11 @@ use crate::endpoint::feed::{Batch, Change, Effect, Time};
 use crate::engine::Mode;
 use crate::engine::scheduler::Scheduler;
 use crate::guard::Guard;
-use crate::journal::Changed;
+use crate::journal::{Changed, Phase};
 use crate::model::{Namespace, Side};
+
+/// A proof that lasts for hours can see more documents expire than fit in memory.
+const MOST_LAST_DELETES: usize = 50_000;
 
 impl Scheduler<'_, '_> {
     pub(super) fn store(&mut self, index: usize, batch: Batch) -> Result<()> {
@@ -33,6 +36,12 @@ impl Scheduler<'_, '_> {
 
         let (side, key) = (stream.side, stream.key());
         let by_name = self.sort_changes(side, &changes)?;
+        if self.activity.phase == Phase::Confirming {
+            let kept = &mut self.streams.last_deletes;
+            changes.retain(|change| matches!(change.effect, Effect::Deleted(_)));
+            kept.extend(changes.into_iter().map(|change| (side, change)));
+            kept.drain(..kept.len().saturating_sub(MOST_LAST_DELETES));
+        }
         if !by_name.is_empty() {
             self.rechecks.note_new_keys();
         } else if !has_moved {

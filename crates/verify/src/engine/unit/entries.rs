@@ -1,6 +1,7 @@
 //! Compares two sides' keys and hashes, and says what each mismatch is.
 
 use anyhow::{Result, bail};
+use bson::spec::ElementType;
 
 use super::{KindSink, OTHER_BUCKETS};
 use crate::diff::merge::{Mismatch, merge};
@@ -38,6 +39,16 @@ pub fn compare_entries(
     compare_logs(pair, logs, sums, in_order, found)
 }
 
+/// Whether any document in a part is missing or extra.
+pub fn has_one_sided(pair: &Pair, part: &Part) -> Result<bool> {
+    let mut has_one = false;
+    compare_entries(pair, part, Progress::Uncounted, &mut |kind| {
+        has_one |= matches!(kind, Kind::Missing(_) | Kind::Extra(_));
+        Ok(())
+    })?;
+    Ok(has_one)
+}
+
 pub fn blank_sums(pair: &Pair, reader: &Reader) -> EntrySums {
     reader.blank_sums(pair.opened_at.map(|clocks| Timeline::new(clocks.now())).as_ref())
 }
@@ -71,8 +82,10 @@ fn report_mismatches(
     // The clocks are read after the entries, so whatever a server deleted has expired by then.
     let now = pair.can_expire().then(|| ServerClocks::read(pair)).transpose()?.map(|it| it.now());
     let has_expired = |entry: &Entry| entry.expires.zip(now).is_some_and(|(date, now)| date <= now);
-    // Measurements need no `_id`, so two that share a key may have nothing to do with each other.
-    let shares_keys = pair.facts().source.looked_up_by.is_some();
+    // A measurement without an `_id` has its time for a key, which unrelated ones can share.
+    let is_unnamed = |entry: &Entry| {
+        pair.facts().source.looked_up_by.is_some() && entry.key.is(ElementType::DateTime)
+    };
     let positions = in_order.then(|| Sorter::new_in(&pair.context.spool_folder));
     let merged = merge(streams, positions, &mut |mismatch| {
         differ = true;
@@ -86,7 +99,7 @@ fn report_mismatches(
                 found(Kind::Expired(pair.key(side, entry)?))
             }
             Mismatch::Changed(Sides { source, target })
-                if shares_keys && has_expired(&source) && has_expired(&target) =>
+                if is_unnamed(&source) && has_expired(&source) && has_expired(&target) =>
             {
                 [source, target].into_iter().try_for_each(|it| found(Kind::Expired(Key(it.key))))
             }

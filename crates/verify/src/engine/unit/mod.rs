@@ -6,7 +6,7 @@ mod passes;
 use anyhow::{Result, ensure};
 
 use self::entries::compare_entries;
-pub use self::entries::recheck;
+pub use self::entries::{has_one_sided, recheck};
 pub use self::passes::Passes;
 use self::passes::{compare_passes, give_up_passes};
 use super::expiry;
