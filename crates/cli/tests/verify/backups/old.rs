@@ -66,11 +66,11 @@ fn what_the_tools_of_4_0_wrote_is_read() {
     });
 
     place.delete("a%20b", 1);
-    for other in [validator("i", 1), validator("im", 2)] {
+    for (other, path) in [(validator("i", 1), "z.$regex"), (validator("im", 2), "a.$in.3")] {
         place.run(doc! { "collMod": "checked", "validator": other });
         for dump in &dumps {
             verify(dump, &place.uri, &[])
-                .expect(&["a%20b missing 1", "checked option validator: z.$regex"]);
+                .expect(&["a%20b missing 1", &format!("checked option validator: {path}")]);
         }
     }
 }
