@@ -13,7 +13,7 @@ use super::operator::Operator;
 use super::ranges::Layout;
 use super::table::Collection;
 use super::writes::WriteCounts;
-use super::{Deployment, WIRE_VERSION_6_0};
+use super::{Deployment, WIRE_VERSION_6_0, WIRE_VERSION_8_0};
 use crate::endpoint::{
     Facts, Identity, KeyOrder, Listing, Metadata, Reading, Stalled, Transient, Version,
 };
@@ -101,6 +101,7 @@ impl<'a> Collection<'a> {
         self.facts = Facts {
             key_order: (!self.reading.buckets).then_some(key_order),
             keeps_order: Options::of(record)?.has("capped"),
+            expires_capped: !self.deployment.is_older_than(WIRE_VERSION_8_0),
             uuid: raw::field(record, "uuid")?.map(|it| it.to_hex()).unwrap_or_default(),
             version: Version {
                 contents: None,
