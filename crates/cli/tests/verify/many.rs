@@ -99,8 +99,8 @@ fn a_batch_takes_a_few_requests_whatever_its_size() {
     let target = standalone.uri("many_requests");
     let outcome = verify(&busy.uri("many_requests"), &target, &[]);
     assert_eq!(outcome.is_same().report["target"]["proved_still_by"][0], "second_reading");
-    // Each of two batches takes three to open, two digests, its versions and its definitions.
-    assert_eq!(to_standalone.load(Ordering::SeqCst), 2 * 7);
+    // Each of two batches takes two to open, two digests, its versions and its definitions.
+    assert_eq!(to_standalone.load(Ordering::SeqCst), 2 * 6);
 
     let folder = tempfile::tempdir().unwrap();
     let state = format!("--state={}", folder.path().display());
@@ -108,7 +108,7 @@ fn a_batch_takes_a_few_requests_whatever_its_size() {
         let outcome = verify(&set.uri("many_requests"), &case.target.uri, flags);
         outcome.is_same().servers_hashed([!flags.contains(&"--client-hashing"); 2]);
         let requests = to_set.swap(0, Ordering::SeqCst);
-        assert!((2 * 4..=2 * 6).contains(&requests), "{requests} requests with {flags:?}");
+        assert!((2 * 3..=2 * 5).contains(&requests), "{requests} requests with {flags:?}");
     }
 }
 
@@ -169,7 +169,7 @@ fn the_least_role_gets_batches_and_an_unreadable_collection_keeps_its_name() {
         as_user(&proxy.uri("many_roles"), name)
     };
     verify(&case.source.uri, &user("least", vec![grant("", &["find"])]), &[]).is_same();
-    assert_eq!(requests.load(Ordering::SeqCst), 7);
+    assert_eq!(requests.load(Ordering::SeqCst), 6);
 
     case.target.set("c04", 1, doc! { "n": 0 });
     let readable = ["c00", "c01", "c03", "c04", "c05"].map(|name| grant(name, &["find"]));

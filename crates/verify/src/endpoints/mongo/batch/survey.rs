@@ -22,6 +22,10 @@ use crate::model::raw;
 /// Up to this many documents, a collection's size is estimated from its first. Asking for the size
 /// that the server keeps takes a request for each collection.
 const FEW_DOCUMENTS: u64 = 1000;
+/// Up to this many, even that costs a server half as much as the digest, so the documents are taken
+/// to have [`GUESSED_BYTES`] each. However large they are, they fit in 2 GiB and so in one unit.
+const UNWEIGHED_DOCUMENTS: u64 = 128;
+const GUESSED_BYTES: u64 = 4096;
 
 /// The fields of an index that `listIndexes` gives as they are stored. It repairs or drops others.
 const LISTED_AS_STORED: [&str; 16] = [
@@ -144,11 +148,13 @@ impl<'a> Batch<'a> {
         let mut sizes = BTreeMap::new();
         for (place, row) in statistics {
             let count = number(row, "count")?.filter(|count| *count <= FEW_DOCUMENTS);
-            sizes.extend(count.map(|count| (*place, KeptSize { count, bytes: 0 })));
+            sizes.extend(
+                count.map(|count| (*place, KeptSize { count, bytes: count * GUESSED_BYTES })),
+            );
         }
         let to_weigh = self.collections.iter();
-        let to_weigh =
-            to_weigh.filter(|(place, _)| sizes.get(place).is_some_and(|it| it.count > 0));
+        let to_weigh = to_weigh
+            .filter(|(place, _)| sizes.get(place).is_some_and(|it| it.count > UNWEIGHED_DOCUMENTS));
         let branches = Vec::from_iter(to_weigh.map(|(place, collection)| {
             let weigh = labelled(*place, "bytes", doc! { "$bsonSize": "$$ROOT" });
             (collection, vec![doc! { "$limit": 1 }, weigh])
