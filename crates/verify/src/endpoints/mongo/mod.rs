@@ -105,8 +105,8 @@ pub struct Deployment {
     has_unseen_indexes: AtomicBool,
     /// The time that reads of documents must see, once changes are followed. Zero until then.
     floor: AtomicU64,
-    /// The primaries' latest time when a collection was opened or asked for its version. A
-    /// secondary must reach it to answer.
+    /// The primaries' latest time when they were asked about a collection. A secondary, or a read of
+    /// what a majority has, must reach it to answer.
     not_before: Mutex<Option<Timestamp>>,
     members: health::Members,
     streams: feed::Shared,
@@ -143,6 +143,12 @@ impl Deployment {
     /// server that greeted us is the oldest.
     fn is_older_than(&self, wire_version: i32) -> bool {
         self.wire_version < wire_version
+    }
+
+    /// Makes later reads see what the primaries had at a time, even on a member that lags.
+    fn read_no_earlier_than(&self, time: Option<Timestamp>) {
+        let mut not_before = self.not_before.lock();
+        *not_before = time.max(*not_before);
     }
 
     /// A phrase for the verdict's scope, if the server or the role kept some shard's definitions

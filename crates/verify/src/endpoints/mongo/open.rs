@@ -164,9 +164,7 @@ impl<'a> Collection<'a> {
 
     /// Makes later reads see what the primaries had at a time, and waits until a member does.
     pub fn catch_up(&self, time: Option<Timestamp>) -> Result<()> {
-        let mut not_before = self.deployment.not_before.lock();
-        *not_before = time.max(*not_before);
-        drop(not_before);
+        self.deployment.read_no_earlier_than(time);
         if self.deployment.connection.reads_secondaries {
             self.probe(|operator| self.nodes(false, operator))?;
         }

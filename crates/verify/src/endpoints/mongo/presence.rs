@@ -25,9 +25,11 @@ impl Collection<'_> {
         let command =
             rawdoc! { "listCollections": 1, "filter": { "name": name }, "nameOnly": true };
         let query = Query::on_primary(&self.namespace.database, command);
-        let (listed, _) = self.deployment.connection.collect(query)?;
+        let (listed, time) = self.deployment.connection.collect(query)?;
         let absent = || Error::new(Vanished).context(Transient("the collection is gone".into()));
         ensure!(!listed.is_empty(), absent());
+        // A secondary or a majority may still be at a time when the collection was away.
+        self.deployment.read_no_earlier_than(time);
         Ok(())
     }
 }
