@@ -12,6 +12,8 @@ use crate::support::*;
 
 /// More than fit in one batch.
 const MANY: usize = 40;
+/// Has the batches made as large as they can be.
+const ONE_WORKER: &str = "--workers=1";
 const EACH_HASHING: [&[&str]; 2] = [&[], &["--client-hashing"]];
 
 /// Makes collections `c00`, `c01` and so on, no two of which hold the same documents.
@@ -97,7 +99,7 @@ fn a_batch_takes_a_few_requests_whatever_its_size() {
     let write = move || elsewhere.collection("c").insert_one(doc! {}).run().is_ok();
     let busy = Proxy::once_before(&SET.nodes[0], "$limit", write);
     let target = standalone.uri("many_requests");
-    let outcome = verify(&busy.uri("many_requests"), &target, &[]);
+    let outcome = verify(&busy.uri("many_requests"), &target, &[ONE_WORKER]);
     assert_eq!(outcome.is_same().report["target"]["proved_still_by"][0], "second_reading");
     // Each of two batches takes two to open, two digests, its versions and its definitions.
     assert_eq!(to_standalone.load(Ordering::SeqCst), 2 * 6);
@@ -105,7 +107,8 @@ fn a_batch_takes_a_few_requests_whatever_its_size() {
     let folder = tempfile::tempdir().unwrap();
     let state = format!("--state={}", folder.path().display());
     for flags in [&[][..], &["--client-hashing"], &[&state]] {
-        let outcome = verify(&set.uri("many_requests"), &case.target.uri, flags);
+        let outcome =
+            verify(&set.uri("many_requests"), &case.target.uri, &[flags, &[ONE_WORKER]].concat());
         outcome.is_same().servers_hashed([!flags.contains(&"--client-hashing"); 2]);
         let requests = to_set.swap(0, Ordering::SeqCst);
         assert!((2 * 3..=2 * 5).contains(&requests), "{requests} requests with {flags:?}");

@@ -15,6 +15,8 @@ use crate::model::{Side, Sides};
 /// The most collections in a batch. Larger batches save MongoDB nothing more, and lose more when
 /// they fail.
 pub const MOST_COLLECTIONS: usize = 32;
+/// Batches are made smaller so that each worker has one, but no smaller than this.
+const FEWEST_COLLECTIONS: usize = 8;
 
 impl<'a> Context<'a> {
     /// Asks a side about one batch. Gives an answer, or none, for each item.
@@ -39,8 +41,10 @@ impl<'a> Context<'a> {
         database: impl Fn(&I) -> &str,
         ask: impl Fn(&'a dyn Batches, &[I]) -> Answers<T> + Sync,
     ) -> Vec<Option<T>> {
+        let share = items.len().div_ceil(self.settings.workers.get());
+        let size = share.clamp(FEWEST_COLLECTIONS, MOST_COLLECTIONS);
         let of_databases = items.chunk_by(|one, next| database(one) == database(next));
-        let batches = Vec::from_iter(of_databases.flat_map(|all| all.chunks(MOST_COLLECTIONS)));
+        let batches = Vec::from_iter(of_databases.flat_map(|all| all.chunks(size)));
         let answers = self.each(&batches, |batch| self.ask_batch(side, batch, &ask));
         answers.into_iter().flatten().collect()
     }
