@@ -13,6 +13,9 @@ const PRIME: u64 = 0x0000_0100_0000_01b3;
 /// The longest stride of any kernel. Every block and vector width divides it.
 const STRIDE: usize = 1024;
 
+/// The longest batch of any kernel. Longer input starts with batches of two thirds of this.
+const BATCH: usize = 6 * STRIDE;
+
 fn oracle(bytes: &[u8]) -> u64 {
     let mut hasher = fnv::FnvHasher::default();
     hasher.write(bytes);
@@ -73,8 +76,8 @@ fn the_kernels_are_those_that_std_detects() {
 }
 
 #[test]
-fn every_length_up_to_three_strides() {
-    let bytes = noise(3 * STRIDE + 1);
+fn every_length_up_to_three_batches() {
+    let bytes = noise(2 * BATCH);
     for len in 0..=bytes.len() {
         assert_matches_oracle(&bytes[..len]);
     }
@@ -100,16 +103,18 @@ fn a_document_of_the_largest_size() {
 #[test]
 fn runs_of_each_byte() {
     for byte in 0..=u8::MAX {
-        assert_matches_oracle(&[byte; 2 * STRIDE + 77]);
+        assert_matches_oracle(&[byte; BATCH + 77]);
     }
 }
 
 #[test]
 fn one_byte_among_zeros_at_every_position() {
-    for position in 0..STRIDE + 64 {
-        let mut bytes = [0; STRIDE + 64];
-        bytes[position] = 1 << (position % 8);
-        assert_matches_oracle(&bytes);
+    for len in [128, 256, STRIDE, 2 * STRIDE + 64] {
+        for position in 0..len {
+            let mut bytes = vec![0; len];
+            bytes[position] = 1 << (position % 8);
+            assert_matches_oracle(&bytes);
+        }
     }
 }
 
@@ -176,12 +181,12 @@ proptest! {
     })]
 
     #[test]
-    fn random_bytes(bytes in vec(any::<u8>(), 0..5 * STRIDE), skip in 0..64usize) {
+    fn random_bytes(bytes in vec(any::<u8>(), 0..2 * BATCH), skip in 0..64usize) {
         assert_matches_oracle(&bytes[skip.min(bytes.len())..]);
     }
 
     #[test]
-    fn random_runs(runs in vec((prop_oneof![Just(0), Just(0xff), any::<u8>()], 1..200usize), 0..40)) {
+    fn random_runs(runs in vec((prop_oneof![Just(0), Just(0xff), any::<u8>()], 1..200usize), 0..80)) {
         let bytes: Vec<u8> = runs.into_iter().flat_map(|(byte, len)| iter::repeat_n(byte, len)).collect();
         assert_matches_oracle(&bytes);
     }

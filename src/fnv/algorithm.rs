@@ -27,31 +27,33 @@
 //! which is a prefix XOR of values that are known once the lower bits are.
 //!
 //! A *block* is eight vectors of input, or equally eight *planes*, where plane `k`
-//! is one vector with bit `k` of every byte. A *stride* is a few blocks, worked on
-//! side by side because each plane has to wait for the one below it.
+//! is one vector with bit `k` of every byte. Each plane has to wait for the one
+//! below it, so a *batch* of blocks is worked on side by side. A *stride* is as
+//! much of a batch as the table of weights covers.
 //!
 //! ```text
-//! for each stride:
-//!     slice the bytes into planes
-//!     for k in 0..8:
+//! for each batch:
+//!     slice each block into planes
+//!     for k in 0..8, and for each block:
 //!         mixed[k] = prefix_xor(byte[k] ^ spill(mixed[..k])) ^ byte[k]
-//!     turn the planes of mixed back into bytes
-//!     hash = (hash + dot(mixed - low, weights)) * P^len
+//!     for each stride:
+//!         turn the planes of mixed back into bytes
+//!         hash = (hash + dot(mixed - low, weights)) * P^len
 //! ```
+//!
+//! [`hash_short`] keeps one small batch in registers, which gives the answer soonest.
+//! [`hash_long`] keeps large batches on the stack, which gives the CPU more to do at once.
 
 use core::hint::black_box;
 
-use super::simd::Simd;
-use super::tables::{MAX_STRIDE, POWERS, WEIGHTS};
-use super::{OFFSET_BASIS, byte_loop};
+use arrayvec::ArrayVec;
 
-const PRIME_LOW_BYTE: u8 = 0xb3;
+use super::simd::Simd;
+use super::tables::{MAX_STRIDE, POWERS, WEIGHTS, Weights};
+use super::{OFFSET_BASIS, byte_loop};
 
 /// Eight vectors: consecutive bytes, or their bit planes.
 type Block<S> = [<S as Simd>::Vector; 8];
-
-/// After a whole stride, the byte loop is quicker than another block for fewer bytes than this.
-const SHORT_TAIL: usize = 56;
 
 /// A `for` loop of at most eight turns, written out.
 /// The compiler finds these loops too large to unroll, and would keep the vectors in memory.
@@ -68,159 +70,291 @@ macro_rules! unrolled {
     )*};
 }
 
-/// FNV-1a-64 of `bytes`, in strides of `BLOCKS` blocks.
+/// FNV-1a-64 of `bytes`, or `None` if that takes more than `BLOCKS` blocks.
 #[inline(always)]
-pub(super) fn hash<S: Simd, const BLOCKS: usize>(simd: S, bytes: &[u8]) -> u64 {
-    let block_len = 8 * S::WIDTH;
-
-    // Bytes that `load` cannot take go first, where the CPU overlaps them with the slicing.
-    let (head, mut rest) = bytes.split_at(bytes.len() % S::LOAD_UNIT);
-    let mut state = State::new(simd, byte_loop(OFFSET_BASIS, head));
-
-    while let Some((stride, after)) = rest.split_at_checked(BLOCKS * block_len) {
-        state.absorb::<BLOCKS>(stride);
-        rest = after;
+pub(super) fn hash_short<S: Simd, const BLOCKS: usize>(simd: S, bytes: &[u8]) -> Option<u64> {
+    const { assert!(BLOCKS <= 4 && BLOCKS * S::BLOCK_LEN <= MAX_STRIDE) };
+    let (head, rest) = split_head::<S>(bytes);
+    if rest.len() > BLOCKS * S::BLOCK_LEN {
+        return None;
     }
-    // What is left gets the narrowest stride that holds it.
-    if rest.len() > 2 * block_len {
-        state.absorb::<BLOCKS>(rest);
-    } else if rest.len() > block_len {
-        state.absorb::<2>(rest);
-    } else if rest.len() < SHORT_TAIL && bytes.len() >= BLOCKS * block_len {
-        return byte_loop(state.hash, rest);
+    let state = State::new(simd, head);
+    Some(if rest.len() <= S::BLOCK_LEN {
+        state.finish_in_registers::<1>(rest)
+    } else if rest.len() <= 2 * S::BLOCK_LEN {
+        state.finish_in_registers::<2>(rest)
+    } else if rest.len() <= 3 * S::BLOCK_LEN {
+        state.finish_in_registers::<3>(rest)
     } else {
-        state.absorb::<1>(rest);
+        state.finish_in_registers::<4>(rest)
+    })
+}
+
+/// FNV-1a-64 of `bytes`, in batches of at most `BLOCKS` blocks.
+#[inline(always)]
+pub(super) fn hash_long<S: Simd, const BLOCKS: usize>(simd: S, bytes: &[u8]) -> u64 {
+    let (head, mut rest) = split_head::<S>(bytes);
+    let mut state = State::new(simd, head);
+    while !rest.is_empty() {
+        // A small batch is slow, so one that is not the last leaves a third of its room unused.
+        let is_last = rest.len() <= BLOCKS * S::BLOCK_LEN;
+        let len = if is_last { rest.len() } else { BLOCKS * 2 / 3 * S::BLOCK_LEN };
+        let (batch, after) = rest.split_at(len);
+        state.absorb_on_stack::<BLOCKS>(batch);
+        rest = after;
     }
     state.hash
 }
 
-/// The hash between strides.
+/// Splits off the bytes for the byte loop: those too few to be worth another block, or else
+/// those that `load` cannot take. They go first, where the CPU overlaps them with the slicing.
+#[inline(always)]
+fn split_head<S: Simd>(bytes: &[u8]) -> (&[u8], &[u8]) {
+    // Beyond one stride, another block also needs another dot product.
+    let worth_a_block = if bytes.len() < MAX_STRIDE { 8 } else { 40 };
+    let spare = bytes.len() % S::BLOCK_LEN;
+    bytes.split_at(if spare < worth_a_block { spare } else { bytes.len() % S::LOAD_UNIT })
+}
+
+/// `bytes` without its first `count`, or empty if it has no more.
+#[inline(always)]
+fn skip(bytes: &[u8], count: usize) -> &[u8] {
+    // Even an empty masked load is slow at an unmapped address, so stay on the input.
+    bytes.get(count..).unwrap_or(&bytes[..0])
+}
+
+/// The hash between batches.
 struct State<S: Simd> {
     simd: S,
     hash: u64,
     /// Each bit of the hash's low byte, filling a vector. With these at hand, a
-    /// stride does not wait for the dot product of the one before.
+    /// batch does not wait for the dot products of the one before.
     low_bits: [S::Vector; 8],
 }
 
 impl<S: Simd> State<S> {
+    /// The state after `head`.
     #[inline(always)]
-    fn new(simd: S, hash: u64) -> Self {
+    fn new(simd: S, head: &[u8]) -> Self {
+        let hash = byte_loop(OFFSET_BASIS, head);
         let mut low_bits = [simd.splat(0); 8];
         for (bit, vector) in low_bits.iter_mut().enumerate() {
-            *vector = fill_with_bit(simd, hash as u8, bit);
+            *vector = simd.splat((hash as u8 >> bit & 1).wrapping_neg());
         }
         Self { simd, hash, low_bits }
     }
 
-    /// Hashes up to `BLOCKS` blocks. Only the last stride may be short, because
-    /// its padding runs on into `low_bits`.
+    /// The hash after a last batch of `BLOCKS` blocks.
     #[inline(always)]
-    fn absorb<const BLOCKS: usize>(&mut self, stride: &[u8]) {
-        const { assert!(BLOCKS * 8 * S::WIDTH <= MAX_STRIDE) };
+    fn finish_in_registers<const BLOCKS: usize>(mut self, batch: &[u8]) -> u64 {
         let simd = self.simd;
 
-        let mut solvers = [Solver::new(simd, [simd.splat(0); 8]); BLOCKS];
+        let mut solvers = [Solver::new(simd, &[]); BLOCKS];
         unrolled!(for block in 0..BLOCKS {
-            let mut bytes = [simd.splat(0); 8];
-            for (index, vector) in bytes.iter_mut().enumerate() {
-                *vector = load_at(simd, stride, (8 * block + index) * S::WIDTH);
-            }
-            solvers[block] = Solver::new(simd, simd.to_planes(bytes));
+            solvers[block] = Solver::new(simd, skip(batch, block * S::BLOCK_LEN));
         });
 
         unrolled!(for k in 0..8 {
             unrolled!(for block in 0..BLOCKS {
-                solvers[block].solve_plane(simd, k, &mut self.low_bits[k]);
+                solvers[block].solve_plane(k, &mut self.low_bits[k]);
             });
         });
 
-        let sum = dot_product(simd, stride, &solvers);
-        let power = POWERS[stride.len().min(MAX_STRIDE)];
-        self.hash = self.hash.wrapping_add(sum).wrapping_mul(power);
-    }
-}
-
-/// The vector at `offset` in `bytes`, with zeros past the end.
-#[inline(always)]
-fn load_at<S: Simd>(simd: S, bytes: &[u8], offset: usize) -> S::Vector {
-    // Even an empty masked load is slow at an unmapped address, so stay on the input.
-    simd.load(bytes.get(offset..).unwrap_or(&bytes[..0]))
-}
-
-/// Finds the planes of `mixed` for one block, lowest first.
-#[derive(Clone, Copy)]
-struct Solver<S: Simd> {
-    input: Block<S>,
-    mixed: Block<S>,
-    /// `input ^ product`, where `product` is `0xb3` times the planes of `mixed` found
-    /// so far. In the next plane to solve, that is `byte ^ spill`: where `low` flips.
-    flips: Block<S>,
-}
-
-impl<S: Simd> Solver<S> {
-    #[inline(always)]
-    fn new(simd: S, input: Block<S>) -> Self {
-        Self { input, mixed: [simd.splat(0); 8], flips: input }
+        let mut dot = DotProduct::new(simd);
+        unrolled!(for block in 0..BLOCKS {
+            dot.add_block(block, skip(batch, block * S::BLOCK_LEN), solvers[block].planes);
+        });
+        dot.advance(self.hash, batch.len())
     }
 
-    /// Finds plane `k`, and moves `low_bit` from the block's start to its end.
+    /// Hashes up to `BLOCKS` blocks. Only the last batch may end inside a block,
+    /// because its padding runs on into `low_bits`.
     #[inline(always)]
-    fn solve_plane(&mut self, simd: S, k: usize, low_bit: &mut S::Vector) {
-        let (mixed, parity) = simd.prefix_xor(self.flips[k], simd.xor(*low_bit, self.input[k]));
-        self.mixed[k] = mixed;
-        *low_bit = simd.xor(*low_bit, parity);
+    fn absorb_on_stack<const BLOCKS: usize>(&mut self, batch: &[u8]) {
+        let simd = self.simd;
 
-        // One row of long multiplication: where `mixed` is set, `product += 0xb3 << k`.
-        // Which bits that would change is worked out while the prefix XOR is under way.
-        let mut carry = simd.xor(self.flips[k], self.input[k]);
-        for higher in k + 1..8 {
-            let product = simd.xor(self.flips[higher], self.input[higher]);
-            let addend = fill_with_bit(simd, PRIME_LOW_BYTE << k, higher);
-            let changes = simd.xor(addend, carry);
-            self.flips[higher] = simd.xor_and(self.flips[higher], mixed, changes);
-            carry = simd.xor(simd.and(product, changes), simd.and(addend, carry));
+        // There is room for every block, so no push fails. Here and below, whole
+        // blocks have a call of their own, which compiles without checks of length.
+        let mut solvers = ArrayVec::<Solver<S>, BLOCKS>::new();
+        let mut blocks = batch.chunks_exact(S::BLOCK_LEN);
+        for block in &mut blocks {
+            let _ = solvers.try_push(Solver::new(simd, block));
+        }
+        if !blocks.remainder().is_empty() {
+            let _ = solvers.try_push(Solver::new(simd, blocks.remainder()));
+        }
+
+        // Four blocks that share a prefix XOR need less work but wait longer for it.
+        // That pays only if another four can run meanwhile.
+        let (fours, singles) = match solvers.len() {
+            8.. => solvers.as_chunks_mut(),
+            _ => (&mut [][..], &mut solvers[..]),
+        };
+        unrolled!(for k in 0..8 {
+            for four in &mut *fours {
+                Solver::solve_plane_of_four(four, k, &mut self.low_bits[k]);
+            }
+            for solver in &mut *singles {
+                solver.solve_plane(k, &mut self.low_bits[k]);
+            }
+        });
+
+        let mut rest = batch;
+        for stride in solvers.chunks(MAX_STRIDE / S::BLOCK_LEN) {
+            let mut dot = DotProduct::new(simd);
+            for (block, solver) in stride.iter().enumerate() {
+                let bytes = skip(rest, block * S::BLOCK_LEN);
+                match bytes.get(..S::BLOCK_LEN) {
+                    Some(whole) => dot.add_block(block, whole, solver.planes),
+                    None => dot.add_block(block, bytes, solver.planes),
+                }
+            }
+            self.hash = dot.advance(self.hash, rest.len().min(MAX_STRIDE));
+            rest = skip(rest, MAX_STRIDE);
         }
     }
 }
 
-/// A vector with every bit equal to bit `k` of `byte`.
-#[inline(always)]
-fn fill_with_bit<S: Simd>(simd: S, byte: u8, k: usize) -> S::Vector {
-    simd.splat((byte >> k & 1).wrapping_neg())
+/// Finds the planes of `mixed` for one block, lowest first.
+///
+/// The spills come from `0xb3 = 17 * 3 + 128`. Multiplying by it takes two additions with
+/// a carry, and a third that reaches only the top bit:
+///
+/// ```text
+/// times_17 = mixed + (mixed << 4)
+/// product  = times_17 + (times_17 << 1) + (mixed << 7)
+/// ```
+///
+/// In each plane, an addition's spill is its shifted operand XOR its carry.
+#[derive(Clone, Copy)]
+struct Solver<S: Simd> {
+    simd: S,
+    /// The planes of `mixed` that are solved, then those of the input.
+    planes: Block<S>,
+    /// `byte ^ spill` in the next plane to solve: where `low` flips.
+    flips: S::Vector,
+    /// The first addition's spill in the next plane to solve, if that is plane 5 or 6.
+    spill_17: S::Vector,
+    /// The plane of `times_17` below that one.
+    below_17: S::Vector,
+}
+
+impl<S: Simd> Solver<S> {
+    /// Slices the block at the start of `bytes`, with zeros past their end.
+    #[inline(always)]
+    fn new(simd: S, bytes: &[u8]) -> Self {
+        let zero = simd.splat(0);
+        let mut block = [zero; 8];
+        for (index, vector) in block.iter_mut().enumerate() {
+            *vector = simd.load(skip(bytes, index * S::WIDTH));
+        }
+        let planes = simd.to_planes(block);
+        Self { simd, planes, flips: planes[0], spill_17: zero, below_17: zero }
+    }
+
+    /// Finds plane `k`, and moves `low_bit` from the block's start to its end.
+    #[inline(always)]
+    fn solve_plane(&mut self, k: usize, low_bit: &mut S::Vector) {
+        let simd = self.simd;
+        let (mixed, parity) = simd.prefix_xor(self.flips, simd.xor(*low_bit, self.planes[k]));
+        *low_bit = simd.xor(*low_bit, parity);
+        self.record_plane(k, mixed);
+    }
+
+    /// Does what [`solve_plane`](Self::solve_plane) does, for four consecutive blocks.
+    #[inline(always)]
+    fn solve_plane_of_four(four: &mut [Self; 4], k: usize, low_bit: &mut S::Vector) {
+        let simd = four[0].simd;
+        let flips = [four[0].flips, four[1].flips, four[2].flips, four[3].flips];
+        for (solver, low) in four.iter_mut().zip(simd.prefix_xor_of_four(flips, low_bit)) {
+            solver.record_plane(k, simd.xor(low, solver.planes[k]));
+        }
+    }
+
+    /// Keeps `mixed` as plane `k`, and works out the flips of the plane above.
+    #[inline(always)]
+    fn record_plane(&mut self, k: usize, mixed: S::Vector) {
+        let simd = self.simd;
+        let spill = simd.xor(self.flips, self.planes[k]);
+        self.planes[k] = mixed;
+        if k == 7 {
+            return;
+        }
+        // The first addition has no carry before plane 5, so until then it needs no state.
+        let (spill_17, below_17) = match k {
+            5.. => (self.spill_17, self.below_17),
+            _ => (self.shifted(k, 4), self.shifted(k, 1)),
+        };
+        let spill_3 = simd.xor(spill, spill_17);
+
+        // First suppose that `mixed` is 0, so that this part need not wait for the prefix XOR.
+        // The plane above then flips by its input, `mixed << 7`, and each addition's next spill.
+        let next_17 = simd.xor_and_not(self.shifted(k + 1, 4), self.shifted(k, 4), spill_17);
+        let others = simd.xor(simd.xor(self.planes[k + 1], self.shifted(k + 1, 7)), next_17);
+        let flips = simd.xor_and_not(others, simd.xor(spill_17, below_17), spill_3);
+
+        // Where `mixed` is 1, the product gains a 1 in this plane and the next, as `0xb3` ends in
+        // two ones. That flips the next plane, unless a carry out of this one flips it back.
+        self.flips = simd.xor_and_not(flips, mixed, spill);
+        if k == 4 || k == 5 {
+            self.spill_17 = simd.xor(next_17, simd.and(mixed, spill_17));
+            self.below_17 = simd.xor(mixed, spill_17);
+        }
+    }
+
+    /// Plane `k` of `mixed << shift`.
+    #[inline(always)]
+    fn shifted(&self, k: usize, shift: usize) -> S::Vector {
+        if k >= shift { self.planes[k - shift] } else { self.simd.splat(0) }
+    }
 }
 
 /// The sum of `(mixed[i] - low[i]) * P^-i` over a stride, worked in 16-bit limbs.
-#[inline(always)]
-fn dot_product<S: Simd, const BLOCKS: usize>(
+struct DotProduct<S: Simd> {
     simd: S,
-    stride: &[u8],
-    solvers: &[Solver<S>; BLOCKS],
-) -> u64 {
-    // No 32-bit lane overflows, even if every product is as large as can be.
-    const {
-        let products_per_lane = MAX_STRIDE / (S::WIDTH / 4);
-        assert!(products_per_lane * 255 * (1 << 15) <= i32::MAX as usize);
-    }
-    // If it can see the weights, the compiler copies them to the stack ahead of the main loop.
-    let weights = black_box(&WEIGHTS);
+    weights: &'static Weights,
+    sums: [S::Vector; 4],
+}
 
-    let mut sums = [simd.splat(0); 4];
-    unrolled!(for block in 0..BLOCKS {
-        let mixed = simd.to_bytes(solvers[block].mixed);
+impl<S: Simd> DotProduct<S> {
+    #[inline(always)]
+    fn new(simd: S) -> Self {
+        // No 32-bit lane overflows, even if every product is as large as can be.
+        const {
+            let products_per_lane = MAX_STRIDE / (S::WIDTH / 4);
+            assert!(products_per_lane * 255 * (1 << 15) <= i32::MAX as usize);
+        }
+        // If it can see the weights, the compiler copies them to the stack ahead of the main loop.
+        Self { simd, weights: black_box(&WEIGHTS), sums: [simd.splat(0); 4] }
+    }
+
+    /// Adds the stride's block number `block`, given the input from its start and its
+    /// planes of `mixed`.
+    #[inline(always)]
+    fn add_block(&mut self, block: usize, bytes: &[u8], planes: Block<S>) {
+        let simd = self.simd;
+        // This changes no valid number, and shows the compiler that the weights are in bounds.
+        let start = block * S::BLOCK_LEN % MAX_STRIDE;
+        let mixed = simd.to_bytes(planes);
         unrolled!(for index in 0..8 {
-            let offset = (8 * block + index) * S::WIDTH;
-            if offset >= stride.len() {
-                return simd.sum_limbs(sums);
+            let offset = index * S::WIDTH;
+            if offset >= bytes.len().min(S::BLOCK_LEN) {
+                return;
             }
-            let low = simd.xor(mixed[index], load_at(simd, stride, offset));
+            let low = simd.xor(mixed[index], simd.load(skip(bytes, offset)));
             for (half, &differences) in simd.widening_sub(mixed[index], low).iter().enumerate() {
-                for (limb, sum) in sums.iter_mut().enumerate() {
-                    let limbs = load_at(simd, &weights.0[half][limb], offset);
+                for (limb, sum) in self.sums.iter_mut().enumerate() {
+                    let limbs = simd.load(skip(&self.weights.0[half][limb], start + offset));
                     *sum = simd.multiply_add(*sum, differences, limbs);
                 }
             }
         });
-    });
-    simd.sum_limbs(sums)
+    }
+
+    /// Moves `hash` from the start of the stride to the end of its `len` bytes.
+    #[inline(always)]
+    fn advance(self, hash: u64, len: usize) -> u64 {
+        let sum = self.simd.sum_limbs(self.sums);
+        hash.wrapping_add(sum).wrapping_mul(POWERS[len.min(MAX_STRIDE)])
+    }
 }

@@ -23,11 +23,80 @@ impl Avx2 {
     #[inline]
     pub(super) fn hash(self, bytes: &[u8]) -> u64 {
         #[target_feature(enable = "avx2")]
-        fn with_features(simd: Avx2, bytes: &[u8]) -> u64 {
-            algorithm::hash::<_, 4>(simd, bytes)
+        fn any(simd: Avx2, bytes: &[u8]) -> u64 {
+            algorithm::hash_short::<_, 4>(simd, bytes).unwrap_or_else(|| long(simd, bytes))
+        }
+        #[target_feature(enable = "avx2")]
+        #[inline(never)]
+        fn long(simd: Avx2, bytes: &[u8]) -> u64 {
+            algorithm::hash_long::<_, 24>(simd, bytes)
         }
         // SAFETY: `self` proves that the CPU has AVX2.
-        unsafe { with_features(self, bytes) }
+        unsafe { any(self, bytes) }
+    }
+
+    /// Rearranges bytes within each half of a vector, in the same way for both.
+    #[inline(always)]
+    fn shuffle(self, bytes: __m256i, indices: [u8; 16]) -> __m256i {
+        // SAFETY: `self` proves that the CPU has AVX2, and `indices` has the 16 bytes loaded.
+        unsafe {
+            let indices = _mm256_broadcastsi128_si256(_mm_loadu_si128(indices.as_ptr().cast()));
+            _mm256_shuffle_epi8(bytes, indices)
+        }
+    }
+
+    /// Deals out each run of four bytes, one to each result. Within a half, 32-bit lane `n`
+    /// of a result comes from vector `n`.
+    #[inline(always)]
+    fn deal(self, mut vectors: [__m256i; 4]) -> [__m256i; 4] {
+        for vector in &mut vectors {
+            *vector = self.shuffle(*vector, [0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15]);
+        }
+        let [a, b, c, d] = vectors;
+        // SAFETY: `self` proves that the CPU has AVX2.
+        unsafe {
+            let (ab_low, ab_high) = (_mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b));
+            let (cd_low, cd_high) = (_mm256_unpacklo_epi32(c, d), _mm256_unpackhi_epi32(c, d));
+            [
+                _mm256_unpacklo_epi64(ab_low, cd_low),
+                _mm256_unpackhi_epi64(ab_low, cd_low),
+                _mm256_unpacklo_epi64(ab_high, cd_high),
+                _mm256_unpackhi_epi64(ab_high, cd_high),
+            ]
+        }
+    }
+
+    /// Undoes [`deal`](Self::deal).
+    #[inline(always)]
+    fn undeal(self, [a, b, c, d]: [__m256i; 4]) -> [__m256i; 4] {
+        // SAFETY: `self` proves that the CPU has AVX2.
+        unsafe {
+            let (ab_low, ab_high) = (_mm256_unpacklo_epi8(a, b), _mm256_unpackhi_epi8(a, b));
+            let (cd_low, cd_high) = (_mm256_unpacklo_epi8(c, d), _mm256_unpackhi_epi8(c, d));
+            [
+                _mm256_unpacklo_epi16(ab_low, cd_low),
+                _mm256_unpackhi_epi16(ab_low, cd_low),
+                _mm256_unpacklo_epi16(ab_high, cd_high),
+                _mm256_unpackhi_epi16(ab_high, cd_high),
+            ]
+        }
+    }
+
+    /// Finishes a prefix XOR, given in every byte the rows' totals over that half of the plane.
+    /// Returns `onto` XOR the earlier half and the earlier rows, then the plane's parity.
+    #[inline(always)]
+    fn scan_halves_and_rows(self, own_half: __m256i, onto: __m256i) -> (__m256i, __m256i) {
+        // SAFETY: `self` proves that the CPU has AVX2.
+        unsafe {
+            let other_half = _mm256_permute2x128_si256::<0x01>(own_half, own_half);
+            let earlier_half = _mm256_blend_epi32::<0x0f>(other_half, self.splat(0));
+            let earlier_in_row = self.xor(onto, earlier_half);
+
+            let row_totals = self.xor(own_half, other_half);
+            let through_row = self.scan_bits(row_totals);
+            let parity = _mm256_cmpgt_epi8(self.splat(0), through_row);
+            (self.xor(self.xor(earlier_in_row, row_totals), through_row), parity)
+        }
     }
 
     /// Within each byte, the XOR of each bit and all lower bits.
@@ -118,15 +187,40 @@ impl Simd for Avx2 {
             scan = self.xor(scan, _mm256_shuffle_epi8(scan, byte_7_to_upper_word));
 
             let own_half = _mm256_shuffle_epi8(scan, self.splat(15));
-            let other_half = _mm256_permute2x128_si256::<0x01>(own_half, own_half);
-            let earlier_half = _mm256_blend_epi32::<0x0f>(other_half, self.splat(0));
-            let earlier_in_row = self.xor(self.xor(scan, self.xor(plane, onto)), earlier_half);
-
-            let row_totals = self.xor(own_half, other_half);
-            let through_row = self.scan_bits(row_totals);
-            let parity = _mm256_cmpgt_epi8(self.splat(0), through_row);
-            (self.xor(self.xor(earlier_in_row, row_totals), through_row), parity)
+            self.scan_halves_and_rows(own_half, self.xor(scan, self.xor(plane, onto)))
         }
+    }
+
+    /// Shrinks each plane to a quarter by XORing runs of four bytes, so that one scan
+    /// serves all four planes. Each has its own 32-bit lane in both halves of that scan.
+    #[inline(always)]
+    fn prefix_xor_of_four(self, planes: [__m256i; 4], carry: &mut __m256i) -> [__m256i; 4] {
+        let [first, second, third, fourth] = self.deal(planes);
+        let first_two = self.xor(first, second);
+        let runs = self.xor(first_two, self.xor(third, fourth));
+
+        // SAFETY: `self` proves that the CPU has AVX2.
+        let before_run = unsafe {
+            let mut scan = self.xor(runs, _mm256_slli_epi32::<8>(runs));
+            scan = self.xor(scan, _mm256_slli_epi32::<16>(scan));
+            let own_half =
+                self.shuffle(scan, [3, 3, 3, 3, 7, 7, 7, 7, 11, 11, 11, 11, 15, 15, 15, 15]);
+            let (earlier_in_plane, parities) =
+                self.scan_halves_and_rows(own_half, self.xor(scan, self.xor(runs, *carry)));
+
+            let mut through_plane = self.xor(parities, _mm256_bslli_epi128::<4>(parities));
+            through_plane = self.xor(through_plane, _mm256_bslli_epi128::<8>(through_plane));
+            *carry = self.xor(*carry, _mm256_shuffle_epi32::<0xff>(through_plane));
+            self.xor(self.xor(earlier_in_plane, parities), through_plane)
+        };
+
+        let before_third = self.xor(before_run, first_two);
+        self.undeal([
+            before_run,
+            self.xor(before_run, first),
+            before_third,
+            self.xor(before_third, third),
+        ])
     }
 
     #[inline(always)]

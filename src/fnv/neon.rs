@@ -15,7 +15,11 @@ impl Neon {
 
     #[inline(never)]
     pub(super) fn hash(self, bytes: &[u8]) -> u64 {
-        algorithm::hash::<_, 2>(self, bytes)
+        #[inline(never)]
+        fn long(simd: Neon, bytes: &[u8]) -> u64 {
+            algorithm::hash_long::<_, 24>(simd, bytes)
+        }
+        algorithm::hash_short::<_, 4>(self, bytes).unwrap_or_else(|| long(self, bytes))
     }
 }
 

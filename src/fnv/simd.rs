@@ -11,6 +11,10 @@ pub(super) trait Simd: Copy {
     /// The bytes in a vector.
     const WIDTH: usize;
 
+    /// The bytes of input in a block. If they fill fewer than its eight vectors,
+    /// [`to_planes`](Self::to_planes) ignores the others.
+    const BLOCK_LEN: usize = 8 * Self::WIDTH;
+
     /// [`load`](Self::load) reads a whole number of pieces of this size.
     const LOAD_UNIT: usize;
 
@@ -24,10 +28,10 @@ pub(super) trait Simd: Copy {
 
     fn and(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
 
-    /// `a ^ (b & c)`.
+    /// `a ^ (b & !c)`.
     #[inline(always)]
-    fn xor_and(self, a: Self::Vector, b: Self::Vector, c: Self::Vector) -> Self::Vector {
-        self.xor(a, self.and(b, c))
+    fn xor_and_not(self, a: Self::Vector, b: Self::Vector, c: Self::Vector) -> Self::Vector {
+        self.xor(a, self.and(b, self.xor(c, self.splat(0xff))))
     }
 
     /// Slices a block so that vector `k` holds bit `k` of every byte. The order of
@@ -40,6 +44,21 @@ pub(super) trait Simd: Copy {
     /// For each position, the bit of `onto` XOR all earlier positions of `plane`.
     /// Second comes the parity of the whole plane, in every bit.
     fn prefix_xor(self, plane: Self::Vector, onto: Self::Vector) -> (Self::Vector, Self::Vector);
+
+    /// For each position of four consecutive planes, `carry` XOR all earlier positions.
+    /// `carry` has one value in every bit, and moves on to the end of the last plane.
+    #[inline(always)]
+    fn prefix_xor_of_four(
+        self,
+        mut planes: [Self::Vector; 4],
+        carry: &mut Self::Vector,
+    ) -> [Self::Vector; 4] {
+        for plane in &mut planes {
+            let (prefixes, parity) = self.prefix_xor(*plane, *carry);
+            (*plane, *carry) = (prefixes, self.xor(*carry, parity));
+        }
+        planes
+    }
 
     /// `a - b` for unsigned bytes, as 16-bit lanes: first for the low eight of every
     /// 16 bytes, then for the high eight.
