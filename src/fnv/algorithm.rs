@@ -79,7 +79,10 @@ pub(super) fn hash_short<S: Simd, const BLOCKS: usize>(simd: S, bytes: &[u8]) ->
         return None;
     }
     let state = State::new(simd, head);
-    Some(if rest.len() <= S::BLOCK_LEN {
+    Some(if rest.len() == MAX_STRIDE {
+        // A whole stride compiles without checks of length.
+        state.finish_in_registers::<BLOCKS>(rest)
+    } else if rest.len() <= S::BLOCK_LEN {
         state.finish_in_registers::<1>(rest)
     } else if rest.len() <= 2 * S::BLOCK_LEN {
         state.finish_in_registers::<2>(rest)
@@ -162,7 +165,7 @@ impl<S: Simd> State<S> {
 
         let mut dot = DotProduct::new(simd);
         unrolled!(for block in 0..BLOCKS {
-            dot.add_block(block, skip(batch, block * S::BLOCK_LEN), solvers[block].planes);
+            dot.add_block(block, batch, solvers[block].planes);
         });
         dot.advance(self.hash, batch.len())
     }
@@ -173,8 +176,8 @@ impl<S: Simd> State<S> {
     fn absorb_on_stack<const BLOCKS: usize>(&mut self, batch: &[u8]) {
         let simd = self.simd;
 
-        // There is room for every block, so no push fails. Here and below, whole
-        // blocks have a call of their own, which compiles without checks of length.
+        // There is room for every block, so no push fails. Whole blocks, and whole
+        // strides below, have code of their own, which compiles without checks of length.
         let mut solvers = ArrayVec::<Solver<S>, BLOCKS>::new();
         let mut blocks = batch.chunks_exact(S::BLOCK_LEN);
         for block in &mut blocks {
@@ -184,11 +187,10 @@ impl<S: Simd> State<S> {
             let _ = solvers.try_push(Solver::new(simd, blocks.remainder()));
         }
 
-        // Four blocks that share a prefix XOR need less work but wait longer for it.
-        // That pays only if another four can run meanwhile.
-        let (fours, singles) = match solvers.len() {
-            8.. => solvers.as_chunks_mut(),
-            _ => (&mut [][..], &mut solvers[..]),
+        let (fours, singles) = if solvers.len() >= S::FOURS_FROM {
+            solvers.as_chunks_mut()
+        } else {
+            (&mut [][..], &mut solvers[..])
         };
         unrolled!(for k in 0..8 {
             for four in &mut *fours {
@@ -199,14 +201,20 @@ impl<S: Simd> State<S> {
             }
         });
 
+        let blocks_per_stride = MAX_STRIDE / S::BLOCK_LEN;
         let mut rest = batch;
-        for stride in solvers.chunks(MAX_STRIDE / S::BLOCK_LEN) {
+        for stride in solvers.chunks(blocks_per_stride) {
             let mut dot = DotProduct::new(simd);
-            for (block, solver) in stride.iter().enumerate() {
-                let bytes = skip(rest, block * S::BLOCK_LEN);
-                match bytes.get(..S::BLOCK_LEN) {
-                    Some(whole) => dot.add_block(block, whole, solver.planes),
-                    None => dot.add_block(block, bytes, solver.planes),
+            if rest.len() >= MAX_STRIDE && stride.len() == blocks_per_stride {
+                const { assert!(MAX_STRIDE / S::BLOCK_LEN <= 8) };
+                unrolled!(for block in 0..8 {
+                    if block < blocks_per_stride {
+                        dot.add_block(block, rest, stride[block].planes);
+                    }
+                });
+            } else {
+                for (block, solver) in stride.iter().enumerate() {
+                    dot.add_block(block, rest, solver.planes);
                 }
             }
             self.hash = dot.advance(self.hash, rest.len().min(MAX_STRIDE));
@@ -328,13 +336,13 @@ impl<S: Simd> DotProduct<S> {
         Self { simd, weights: black_box(&WEIGHTS), sums: [simd.splat(0); 4] }
     }
 
-    /// Adds the stride's block number `block`, given the input from its start and its
-    /// planes of `mixed`.
+    /// Adds block number `block` of `stride`, given its planes of `mixed`.
     #[inline(always)]
-    fn add_block(&mut self, block: usize, bytes: &[u8], planes: Block<S>) {
+    fn add_block(&mut self, block: usize, stride: &[u8], planes: Block<S>) {
         let simd = self.simd;
         // This changes no valid number, and shows the compiler that the weights are in bounds.
         let start = block * S::BLOCK_LEN % MAX_STRIDE;
+        let bytes = skip(stride, start);
         let mixed = simd.to_bytes(planes);
         unrolled!(for index in 0..8 {
             let offset = index * S::WIDTH;

@@ -133,6 +133,8 @@ impl SwapBits for Avx2 {
 impl Simd for Avx2 {
     type Vector = __m256i;
     const WIDTH: usize = 32;
+    // A shared scan takes less work but longer, so it needs another to run meanwhile.
+    const FOURS_FROM: usize = 8;
     const LOAD_UNIT: usize = 16;
 
     #[inline(always)]

@@ -15,6 +15,9 @@ pub(super) trait Simd: Copy {
     /// [`to_planes`](Self::to_planes) ignores the others.
     const BLOCK_LEN: usize = 8 * Self::WIDTH;
 
+    /// The fewest blocks in a batch for which [`prefix_xor_of_four`](Self::prefix_xor_of_four) pays.
+    const FOURS_FROM: usize = 4;
+
     /// [`load`](Self::load) reads a whole number of pieces of this size.
     const LOAD_UNIT: usize;
 
