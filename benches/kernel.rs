@@ -11,12 +11,13 @@ use criterion::measurement::WallTime;
 use criterion::{BenchmarkGroup, Criterion, Throughput};
 
 /// Lengths, each with its distance from a cache line's start.
-const INPUTS: [(usize, usize); 16] = [
+const INPUTS: [(usize, usize); 18] = [
     (0, 0),
     (7, 1),
     (64, 0),
     (101, 5),
     (128, 0),
+    (137, 9),
     (191, 33),
     (256, 0),
     (300, 7),
@@ -26,6 +27,7 @@ const INPUTS: [(usize, usize); 16] = [
     (2001, 19),
     (4096, 0),
     (4099, 3),
+    (6211, 47),
     (50_021, 11),
     (1 << 20, 0),
 ];

@@ -38,8 +38,8 @@ pub fn run(scores: &mut Scores) -> Result<()> {
         Ok((theirs / ours, (length * calls) as f64 / ours / 1e9))
     };
 
-    let avx512 = [(128, 1.5), (256, 3.0), (1024, 6.5), (4096, 8.0), (1 << 20, 8.0)];
-    let avx2 = [(4096, 3.5), (1 << 20, 3.5)];
+    let avx512 = [(128, 2.5), (256, 3.0), (1024, 6.5), (4096, 14.0), (1 << 20, 14.0)];
+    let avx2 = [(4096, 6.0), (1 << 20, 6.0)];
     for (name, label, targets) in [(c"avx512", "AVX-512", &avx512[..]), (c"avx2", "AVX2", &avx2)] {
         let Some(kernel) = library.kernel(name) else {
             println!("| Kernel, {label} | | | this CPU lacks it |");
