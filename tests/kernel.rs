@@ -13,7 +13,7 @@ const PRIME: u64 = 0x0000_0100_0000_01b3;
 /// The longest stride of any kernel. Every block and vector width divides it.
 const STRIDE: usize = 1024;
 
-/// The longest batch of any kernel. Longer input starts with batches of two thirds of this.
+/// The longest batch of any kernel.
 const BATCH: usize = 6 * STRIDE;
 
 fn oracle(bytes: &[u8]) -> u64 {

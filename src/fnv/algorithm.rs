@@ -43,6 +43,7 @@
 //!
 //! [`hash_short`] keeps one small batch in registers, which gives the answer soonest.
 //! [`hash_long`] keeps large batches on the stack, which gives the CPU more to do at once.
+//! Each kernel gives it a function of its own, so that short input does not reserve that stack.
 
 use core::hint::black_box;
 
@@ -96,6 +97,7 @@ pub(super) fn hash_short<S: Simd, const BLOCKS: usize>(simd: S, bytes: &[u8]) ->
 /// FNV-1a-64 of `bytes`, in batches of at most `BLOCKS` blocks.
 #[inline(always)]
 pub(super) fn hash_long<S: Simd, const BLOCKS: usize>(simd: S, bytes: &[u8]) -> u64 {
+    const { assert!(BLOCKS >= 2) };
     let (head, mut rest) = split_head::<S>(bytes);
     let mut state = State::new(simd, head);
     while !rest.is_empty() {
@@ -187,6 +189,7 @@ impl<S: Simd> State<S> {
             let _ = solvers.try_push(Solver::new(simd, blocks.remainder()));
         }
 
+        // Blocks are solved four at a time where that pays, and any left over one at a time.
         let (fours, singles) = if solvers.len() >= S::FOURS_FROM {
             solvers.as_chunks_mut()
         } else {
