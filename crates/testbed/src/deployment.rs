@@ -1,5 +1,7 @@
 //! Standalones, replica sets and sharded clusters.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
 use bson::doc;
 use mongodb::sync::Client;
@@ -92,6 +94,12 @@ impl Deployment {
     pub fn all_nodes(&mut self) -> impl Iterator<Item = &mut Node> {
         let parts = self.shards.iter_mut().chain(self.config.as_deref_mut());
         self.nodes.iter_mut().chain(parts.flat_map(|part| &mut part.nodes))
+    }
+
+    /// The CPU time that all the processes have used, with the shards' and the config servers'.
+    pub fn cpu_time(&self) -> Result<Duration> {
+        let parts = self.shards.iter().chain(self.config.as_deref());
+        self.nodes.iter().map(Node::cpu_time).chain(parts.map(Self::cpu_time)).sum()
     }
 
     /// Waits until a replica set has a primary and its other members are secondaries.

@@ -13,6 +13,16 @@ pub fn chosen<T: Copy>(sections: &[(&str, T)]) -> Result<Vec<T>> {
     Ok(sections.iter().filter(|(name, _)| is_chosen(name)).map(|(_, section)| *section).collect())
 }
 
+/// Whether the command line has `--quick`, which asks for a trial on a tenth of the data.
+pub fn is_quick() -> bool {
+    env::args().any(|it| it == "--quick")
+}
+
+/// A size or a count, or a tenth of it under `--quick`.
+pub fn scaled(full: u64) -> u64 {
+    if is_quick() { full / 10 } else { full }
+}
+
 /// What a figure should be.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Target {

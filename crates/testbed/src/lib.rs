@@ -16,6 +16,7 @@ mod build;
 mod deployment;
 pub mod figures;
 pub mod jstests;
+mod link;
 mod loading;
 mod node;
 mod process;
@@ -24,6 +25,7 @@ pub mod usage;
 
 pub use build::{Build, NEWEST_OF_EACH_SERIES, STANDARD_VERSION};
 pub use deployment::Deployment;
-pub use loading::insert;
+pub use link::SlowLink;
+pub use loading::{insert, insert_unordered};
 pub use node::{Node, Setup};
 pub use process::{scratch_folder, wait_for};

@@ -12,6 +12,25 @@ pub fn insert(
     collection: &str,
     documents: impl IntoIterator<Item = RawDocumentBuf>,
 ) -> Result<()> {
+    insert_batches(database, collection, documents, true)
+}
+
+/// Like [`insert`], but lets `mongos` send each shard its part of a batch at once. In order, it
+/// waits for a reply whenever the shard changes, which under a hashed key is all the time.
+pub fn insert_unordered(
+    database: &Database,
+    collection: &str,
+    documents: impl IntoIterator<Item = RawDocumentBuf>,
+) -> Result<()> {
+    insert_batches(database, collection, documents, false)
+}
+
+fn insert_batches(
+    database: &Database,
+    collection: &str,
+    documents: impl IntoIterator<Item = RawDocumentBuf>,
+    is_ordered: bool,
+) -> Result<()> {
     let mut documents = documents.into_iter().peekable();
     while documents.peek().is_some() {
         let mut batch = RawArrayBuf::new();
@@ -20,7 +39,7 @@ pub fn insert(
         {
             batch.push(document);
         }
-        let command = rawdoc! { "insert": collection, "documents": batch };
+        let command = rawdoc! { "insert": collection, "documents": batch, "ordered": is_ordered };
         let reply = database.run_raw_command(command).run()?;
         ensure!(!reply.contains_key("writeErrors"), "{reply}");
     }
