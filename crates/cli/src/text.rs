@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::io::{self, Write};
 
 use bsonhash_verify::model::report::{Change, Difference, FieldChange, Kind};
-use bsonhash_verify::model::{Side, Namespace, Value};
+use bsonhash_verify::model::{Namespace, Side, Value};
 use indicatif::HumanCount;
 use tabwriter::TabWriter;
 
@@ -110,7 +110,9 @@ pub fn difference(Difference { namespace, kind, .. }: &Difference) -> String {
             (Some(only), None) | (None, Some(only)) if property.contains(": ") => {
                 let side = if values.source.is_some() { Side::Source } else { Side::Target };
                 let (only, other) = (brief(only), side.other());
-                format!("{property} is {only} on the {side}, and absent or at its default on the {other}")
+                format!(
+                    "{property} is {only} on the {side}, and absent or at its default on the {other}"
+                )
             }
             (Some(_), None) => format!("{property} is missing from the target"),
             (None, _) => format!("{property} is extra on the target"),

@@ -13,7 +13,7 @@ const ROW: f64 = 24.0;
 
 pub fn draw(scores: &Scores, path: &str) -> Result<()> {
     let rows: Vec<_> = scores.0.iter().filter(|score| score.is_headline).collect();
-    let scale = BARS / rows.iter().map(|row| row.ratio).fold(1.0, f64::max);
+    let scale = BARS / rows.iter().map(|row| row.figure).fold(1.0, f64::max);
     let (width, height) = (LABELS + BARS + 60.0, ROW * (rows.len() + 2) as f64);
     let rectangle = |x: f64, y: f64, width: f64, height: f64, colour: &str| {
         let sized = Rectangle::new().set("width", width.round()).set("height", height);
@@ -29,13 +29,13 @@ pub fn draw(scores: &Scores, path: &str) -> Result<()> {
         .add(rectangle(0.0, 0.0, width, height, "white"))
         .add(text(LABELS, 6.0, "Times as fast; a tick marks the target".into()));
     for (index, row) in rows.iter().enumerate() {
-        let (y, length) = (ROW * (index as f64 + 1.5), row.ratio * scale);
+        let (y, length) = (ROW * (index as f64 + 1.5), row.figure * scale);
         let target = if let Target::AtLeast(target) = row.target { target * scale } else { 0.0 };
         chart = chart
             .add(text(LABELS - 8.0, y, row.what.replace('`', "")).set("text-anchor", "end"))
             .add(rectangle(LABELS, y, length, 17.0, "#6fa8dc"))
             .add(rectangle(LABELS + target - 1.0, y - 2.0, 2.0, 21.0, "black"))
-            .add(text(LABELS + length.max(target) + 6.0, y, format!("{:.1}×", row.ratio)));
+            .add(text(LABELS + length.max(target) + 6.0, y, format!("{:.1}×", row.figure)));
     }
     Ok(svg::save(path, &chart)?)
 }

@@ -1,6 +1,8 @@
 //! Every speed target beside what this machine gives, from one run.
 //!
-//! `cargo bench --bench speed [-- SECTION...]`. A whole run also draws `docs/speed.svg`.
+//! `cargo bench --bench speed [-- [--quick] SECTION...]`. A whole run also draws `docs/speed.svg`.
+//! `--quick` gives the servers a tenth of the data, to try a section out. The targets are for the
+//! full size.
 
 mod chart;
 mod documents;
@@ -16,14 +18,17 @@ use score::Scores;
 
 type Section = fn(&mut Scores) -> Result<()>;
 
-const SECTIONS: [(&str, Section); 7] = [
+const SECTIONS: [(&str, Section); 10] = [
     ("kernel", kernel::run),
     ("documents", documents::run),
     ("sum", sum::run),
-    ("shapes", servers::shapes),
-    ("differences", servers::few_differences),
-    ("collections", servers::many_collections),
-    ("state", servers::larger_than_the_cache),
+    ("shapes", servers::shapes::run),
+    ("differences", servers::differences::run),
+    ("collections", servers::collections::run),
+    ("state", servers::state::run),
+    ("scattered", servers::scattered::run),
+    ("shards", servers::shards::run),
+    ("cache", servers::cache::run),
 ];
 
 fn main() -> Result<()> {
@@ -31,7 +36,7 @@ fn main() -> Result<()> {
     let mut scores = Scores::start();
     sections.iter().try_for_each(|section| section(&mut scores))?;
     println!("\n{} of {} targets missed", scores.missed(), scores.with_targets());
-    if sections.len() == SECTIONS.len() {
+    if sections.len() == SECTIONS.len() && !figures::is_quick() {
         chart::draw(&scores, concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/speed.svg"))?;
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! Timing rivals side by side, and printing ratios beside their targets.
+//! Timing rivals side by side, and printing figures beside their targets.
 
 use std::time::{Duration, Instant};
 
@@ -7,7 +7,7 @@ use bsonhash_testbed::figures::Target;
 
 pub struct Score {
     pub what: String,
-    pub ratio: f64,
+    pub figure: f64,
     pub target: Target,
     /// Whether the chart shows it.
     pub is_headline: bool,
@@ -15,7 +15,7 @@ pub struct Score {
 
 impl Score {
     fn is_missed(&self) -> bool {
-        self.target.is_missed_by(self.ratio)
+        self.target.is_missed_by(self.figure)
     }
 }
 
@@ -24,19 +24,31 @@ pub struct Scores(pub Vec<Score>);
 
 impl Scores {
     pub fn start() -> Self {
-        println!("| What | Ratio | Target | Detail |\n| --- | --- | --- | --- |");
+        println!("| What | Figure | Target | Detail |\n| --- | --- | --- | --- |");
         Self(Vec::new())
     }
 
     pub fn add(&mut self, what: String, ratio: f64, target: Target, detail: &str) -> &mut Score {
-        let score = Score { what, ratio, target, is_headline: false };
+        self.add_in("×", what, ratio, target, detail)
+    }
+
+    /// Adds a figure in any unit, which is printed straight after the number.
+    pub fn add_in(
+        &mut self,
+        unit: &str,
+        what: String,
+        figure: f64,
+        target: Target,
+        detail: &str,
+    ) -> &mut Score {
+        let score = Score { what, figure, target, is_headline: false };
         let wanted = match target {
-            Target::AtLeast(least) => format!("{least}×"),
+            Target::AtLeast(least) => format!("{least}{unit}"),
             Target::None => String::new(),
-            limit => format!("{limit}×"),
+            limit => format!("{limit}{unit}"),
         };
         let verdict = if score.is_missed() { " **missed**" } else { "" };
-        println!("| {} | {ratio:.2}× | {wanted}{verdict} | {detail} |", score.what);
+        println!("| {} | {figure:.2}{unit} | {wanted}{verdict} | {detail} |", score.what);
         self.0.push(score);
         self.0.last_mut().expect("it was just pushed")
     }

@@ -122,7 +122,8 @@ fn narrow(name: &str, values: Sides<Option<Value>>, remarks: &mut Remarks) -> Ve
 /// whatever one side lacks.
 fn split(name: &str, values: &Sides<Option<Value>>) -> Option<Vec<Part>> {
     let (source, target) = (values.source.as_ref()?.borrowed(), values.target.as_ref()?.borrowed());
-    (is_index(name) || name.starts_with("option ")).then(|| paths::split(Sides { source, target }))?
+    (is_index(name) || name.starts_with("option "))
+        .then(|| paths::split(Sides { source, target }))?
 }
 
 /// Whether either side is still building an index. The build can fail, whatever the other side has.
