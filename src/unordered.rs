@@ -22,6 +22,9 @@ use crate::{Error, MAX_SIZE};
 /// child of at most half its size, and a size can be halved only so many times.
 const MAX_SAVED_RANKS: usize = MAX_SIZE.ilog2() as usize * MAX_RANKED_FIELDS;
 
+/// Its stack frame is large. Inlined, it would be added to that of the hash kernel, which its caller
+/// runs afterwards.
+#[inline(never)]
 pub(crate) fn fold(document: &[u8]) -> Result<u128, Error> {
     let level = Level::new(outermost(document)?, false, 0);
     let (name_tags, saved_ranks) = (&mut ArrayVec::new(), &mut ArrayVec::new());

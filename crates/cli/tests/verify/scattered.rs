@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bson::{Document, doc, rawdoc};
@@ -232,4 +233,23 @@ fn ranges_are_read_if_keys_have_no_room_or_are_damaged() {
     bytes[0] ^= 1;
     fs::write(log, bytes).unwrap();
     run.verify(&[LARGE]).expect(&PLANTED).says("fail their checksum");
+}
+
+#[test]
+fn bulk_reads_spare_the_cache_unless_a_server_refuses_that() {
+    let case = planted(on_sets("read_once"));
+    for is_refused in [false, true] {
+        let asked = Arc::new(AtomicUsize::new(0));
+        let count = asked.clone();
+        let proxy = Proxy::new(&SET.nodes[0], move |request| {
+            if let Some(at) = find(request, b"readOnce\0") {
+                count.fetch_add(1, Ordering::SeqCst);
+                request[at] = if is_refused { b'R' } else { b'r' };
+            }
+            true
+        });
+        let outcome = verify(&proxy.uri("read_once"), &case.target.uri, &[LARGE]);
+        outcome.expect(&PLANTED).servers_hashed([true; 2]);
+        assert_eq!(asked.load(Ordering::SeqCst), 1);
+    }
 }

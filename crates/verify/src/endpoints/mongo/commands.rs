@@ -149,8 +149,8 @@ impl Collection<'_> {
             command
                 .append(cstr!("projection"), RawDocumentBuf::try_from(&self.projection(operator))?);
         }
-        let is_large = operator.is_none();
-        Ok(Query { batch_size, is_large, ..self.read(command, Some(piece), false) })
+        let (is_large, is_bulk) = (operator.is_none(), piece.points.is_none());
+        Ok(Query { batch_size, is_large, is_bulk, ..self.read(command, Some(piece), false) })
     }
 
     /// A query for a piece's `_id`s and hashes.

@@ -7,6 +7,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Error, Result, anyhow};
+use bson::raw::cstr;
 use bson::{Document, RawDocumentBuf, Timestamp, doc};
 use bsonhash::elements;
 use futures_util::TryStreamExt;
@@ -60,6 +61,7 @@ pub struct Connection {
     pub(super) gave_up: Mutex<Option<String>>,
     /// Whether a request has stalled, or failed because the deployment was away for too long.
     has_unanswered: AtomicBool,
+    refuses_read_once: AtomicBool,
 }
 
 /// A command that returns a cursor.
@@ -74,6 +76,8 @@ pub struct Query<'a> {
     pub batch_size: u32,
     /// Whether it returns users' documents whole.
     pub is_large: bool,
+    /// Whether it is a `find` of a range or a whole collection.
+    pub is_bulk: bool,
 }
 
 impl<'a> Query<'a> {
@@ -85,6 +89,7 @@ impl<'a> Query<'a> {
             member: None,
             batch_size: 20_000,
             is_large: false,
+            is_bulk: false,
         }
     }
 }
@@ -150,6 +155,7 @@ impl Connection {
                 unavailable_since: Mutex::new(None),
                 gave_up: Mutex::new(None),
                 has_unanswered: AtomicBool::new(false),
+                refuses_read_once: AtomicBool::new(false),
             })
         })
     }
@@ -233,12 +239,15 @@ impl Connection {
         };
         RUNTIME.block_on(async {
             let database = client.database(query.database);
-            let command = database.run_raw_cursor_command(query.command.clone());
             let servers = query.member.clone().map_or(preference.into(), only);
-            let command = command.selection_criteria(servers).batch_size(query.batch_size);
+            let open = |command| {
+                let command = database.run_raw_cursor_command(command);
+                let command =
+                    command.selection_criteria(servers.clone()).batch_size(query.batch_size);
+                self.watched(&request, first_batch(command.batch()))
+            };
             let mut permit = room().await;
-            let (mut cursor, mut next) =
-                self.watched(&request, first_batch(command.batch())).await?;
+            let (mut cursor, mut next) = self.sparing_the_cache(&query, open).await?;
             let mut time = None;
             while let Some(batch) = next {
                 let reply = batch.as_raw_document();
@@ -257,6 +266,27 @@ impl Connection {
             }
             Ok(time)
         })
+    }
+
+    /// Opens a query, with `readOnce` if it is a bulk read and the server takes that option. The pages
+    /// that it brings into the cache are then the first to leave it, before the application's own.
+    async fn sparing_the_cache<T, F: Future<Output = Result<T>>>(
+        &self,
+        query: &Query<'_>,
+        open: impl Fn(RawDocumentBuf) -> F,
+    ) -> Result<T> {
+        let asks = query.is_bulk && !self.refuses_read_once.load(Relaxed);
+        if asks {
+            let mut command = query.command.clone();
+            command.append(cstr!("readOnce"), true);
+            match open(command).await {
+                Err(error) if error.is::<Refused>() => {}
+                opened => return opened,
+            }
+        }
+        let opened = open(query.command.clone()).await?;
+        self.refuses_read_once.fetch_or(asks, Relaxed);
+        Ok(opened)
     }
 
     /// The results of a query that has few, and the time of the data that was read.

@@ -95,12 +95,18 @@ impl StoredOrder for Collection<'_> {
 }
 
 impl Collection<'_> {
-    /// Only `find` gives tokens on every series, and it has no stage that could strip fields.
+    /// Only `find` gives tokens on every series, or spares the cache. It has no stage that could strip
+    /// fields, and takes expressions from 4.4.
+    fn can_find(&self, operator: Option<&Operator>) -> bool {
+        let takes_expressions = !self.deployment.is_older_than(WIRE_VERSION_4_4);
+        operator.is_none_or(|operator| takes_expressions && operator.strip().is_none())
+    }
+
     fn can_resume(&self, operator: Option<&Operator>) -> bool {
-        !self.deployment.connection.is_router()
+        self.can_find(operator)
+            && !self.deployment.connection.is_router()
             && !self.deployment.is_older_than(WIRE_VERSION_4_4)
             && !self.refuses_tokens.load(Relaxed)
-            && operator.is_none_or(|operator| operator.strip().is_none())
     }
 
     fn member(&self, hello: &Document) -> Option<Member> {
@@ -165,10 +171,10 @@ impl Scan<'_> {
     fn unresumable(&self) -> Result<()> {
         let (collection, batch_size) = (self.collection, self.batch_size.get());
         let query = || match self.operator {
-            Some(operator) => {
+            Some(operator) if !collection.can_find(self.operator) => {
                 Ok(Query { batch_size, ..collection.hashes(&Piece::WHOLE, operator)? })
             }
-            None => collection.find_at_most(&Piece::WHOLE, batch_size, None),
+            operator => collection.find_at_most(&Piece::WHOLE, batch_size, operator),
         };
         self.run(None, query)
     }
