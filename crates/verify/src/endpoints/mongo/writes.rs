@@ -13,7 +13,10 @@ use super::table::Collection;
 /// The host and its count of write operations, for each shard that holds some of a collection.
 /// A deployment without shards has one entry, with no name. They are in the shards' order.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct WriteCounts(Box<[(Option<String>, (String, u64))]>);
+pub struct WriteCounts(Box<[ShardCount]>);
+
+/// A shard's name, and its host and count.
+type ShardCount = (Option<String>, (String, u64));
 
 impl WriteCounts {
     /// Reads the rows of [`Collection::nodes`]. A node that hides its count is left out.
@@ -31,9 +34,8 @@ impl WriteCounts {
     /// These counts, with each shard's replaced by its later one. A shard that has since gained
     /// its first chunk or lost its last one changes nothing, because a chunk move is not a write.
     fn updated(&self, later: &Self) -> Self {
-        let latest = |own: &(Option<String>, _)| {
-            later.0.iter().find(|it| it.0 == own.0).unwrap_or(own).clone()
-        };
+        let latest =
+            |own: &ShardCount| later.0.iter().find(|it| it.0 == own.0).unwrap_or(own).clone();
         Self(self.0.iter().map(latest).collect())
     }
 
