@@ -53,7 +53,7 @@ pub struct Collection {
 impl Collection {
     /// The lifetime that its TTL index gives, if it has one. Some changes of its indexes alter that.
     pub fn ttl_seconds(&self) -> i64 {
-        if self.indexes % 2 == 0 { 1 } else { 1_000_000 }
+        if self.indexes.is_multiple_of(2) { 1 } else { 1_000_000 }
     }
 
     /// When one of its documents expires, if it has a TTL index.
