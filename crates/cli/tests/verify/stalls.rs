@@ -119,7 +119,8 @@ fn a_request_that_stalls_once_is_told_of_and_sent_again() {
 fn a_side_that_keeps_stalling_is_given_up_after_three_tries() {
     let case = Case::new("stall_always").filled(10);
     case.both(|side| side.insert("d", numbered(10)));
-    for texts in [&[DIGEST][..], &["listIndexes"]] {
+    // The two collections share the requests for their digests, and for their indexes.
+    for texts in [&["$sum"][..], &["$listCatalog"]] {
         let (proxy, count) = swallowing(&NEW.nodes[0], texts, usize::MAX);
         let flags = [IMPATIENT, "--workers=1"];
         let outcome = verify(&case.source.uri, &proxy.uri("stall_always"), &flags);
