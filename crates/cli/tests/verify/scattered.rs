@@ -63,7 +63,8 @@ fn key_logs(run: &Run) -> Vec<std::path::PathBuf> {
 
 #[test]
 fn only_scattered_keys_are_read_in_stored_order() {
-    let orders: [(&str, fn(i32) -> i32, bool); 5] = [
+    type IdAt = fn(i32) -> i32;
+    let orders: [(&str, IdAt, bool); 5] = [
         ("ordered", |at| at, false),
         // Eight workers of a copier each insert a hundred neighbours at a time.
         ("copied", |at| at / 100 % 8 * (COUNT / 8) + at / 800 * 100 + at % 100, false),

@@ -15,12 +15,14 @@ use crate::sort::spool::SpoolFolder;
 /// A log's file in a state folder is called this, then its unit's number, a dot and its side.
 const PREFIX: &str = "keys.";
 
+type SharedLog = Arc<Mutex<Log>>;
+
 /// Jobs use these beside the journal's transactions. What the journal says of a log has a checksum,
 /// so the two need not be in step.
 #[derive(Default)]
 pub struct KeyLogs {
     pub folder: SpoolFolder,
-    open: Mutex<BTreeMap<(Id, Side), Arc<Mutex<Log>>>>,
+    open: Mutex<BTreeMap<(Id, Side), SharedLog>>,
 }
 
 impl KeyLogs {
@@ -29,7 +31,7 @@ impl KeyLogs {
     }
 
     /// A log as it was left, or a new one.
-    pub fn get(&self, unit: Id, side: Side) -> Result<Arc<Mutex<Log>>> {
+    pub fn get(&self, unit: Id, side: Side) -> Result<SharedLog> {
         let mut open = self.open.lock();
         if let Some(log) = open.get(&(unit, side)) {
             return Ok(log.clone());

@@ -105,7 +105,11 @@ mod tests {
 
     fn hashes(log: &Log) -> Vec<u64> {
         let mut hashes = Vec::new();
-        log.each(|entry| Ok(hashes.push(entry.hash))).unwrap();
+        let add = |entry: Entry<&[u8]>| {
+            hashes.push(entry.hash);
+            Ok(())
+        };
+        log.each(add).unwrap();
         hashes
     }
 

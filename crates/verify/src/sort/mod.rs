@@ -195,7 +195,7 @@ mod tests {
     /// Sorts a shuffle of `0..count`, with each number's key made by `key`.
     fn check(count: u64, key: impl Fn(u64) -> Value) {
         let entry = |number: u64| Entry {
-            expires: (number % 3 == 0).then_some(-(number as i64)),
+            expires: number.is_multiple_of(3).then_some(-(number as i64)),
             ..Entry::new(key(number), number, !number)
         };
         let mut sorter = Sorter::default();
