@@ -121,7 +121,7 @@ pub enum Content {
 }
 
 /// How both sides read a collection.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Reading {
     /// What makes two documents the same.
     pub rules: Rules,

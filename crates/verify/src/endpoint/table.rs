@@ -238,13 +238,19 @@ pub type Properties = BTreeMap<String, Value>;
 /// Tells a collection from its copies, so that it is never compared with itself.
 #[derive(Clone, Debug, Default)]
 pub struct Identity {
-    /// A name for each place that holds some of it.
-    pub places: Vec<String>,
+    /// A hash of a name for each place that holds some of it. A run can have very many of these.
+    places: Box<[u64]>,
     /// The process that serves it, which tells apart clones of one machine.
-    pub process: Option<String>,
+    pub process: Option<Arc<str>>,
 }
 
 impl Identity {
+    /// For a collection with a name in each place that holds some of it.
+    pub fn new(places: impl IntoIterator<Item = String>, process: Option<Arc<str>>) -> Self {
+        let places = places.into_iter().map(|name| bsonhash::fnv1a_64(name.as_bytes()));
+        Self { places: places.collect(), process }
+    }
+
     pub(crate) fn overlaps(&self, other: &Self) -> bool {
         let clones = matches!((&self.process, &other.process), (Some(a), Some(b)) if a != b);
         !clones && self.places.iter().any(|place| other.places.contains(place))

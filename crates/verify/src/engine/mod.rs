@@ -177,7 +177,7 @@ impl<'a> Run<'a> {
     ) -> Result<Report> {
         let journal = match self.mode.journal() {
             Some(journal) => journal,
-            None => &Journal::in_memory()?,
+            None => &Journal::temporary()?,
         };
         journal.begin()?;
         Scheduler::new(context, self.mode, journal, executor).run()

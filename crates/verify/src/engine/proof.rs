@@ -229,13 +229,14 @@ impl<'a> Scheduler<'_, 'a> {
         ends: Clocks,
         proofs: &mut Proofs,
     ) -> Result<()> {
-        let questions = Sides::new(|side| {
-            let readable = stored.iter().filter(|collection| collection.failure.is_none());
-            Vec::from_iter(readable.filter_map(|Collection { id, versions, .. }| {
-                let scanned = proofs.is_open(*id, side).then(|| versions[side].clone());
-                Some(Question { id: *id, pair: self.collections[id].pair.clone()?, scanned })
-            }))
-        });
+        let mut questions = Sides::<Vec<_>>::default();
+        for &Collection { id, .. } in stored.iter().filter(|it| it.failure.is_none()) {
+            let Some(pair) = &self.collections[&id].pair else { continue };
+            self.journal.versions(id)?.map(|side, version| {
+                let scanned = proofs.is_open(id, side).then_some(version);
+                questions[side].push(Question { id, pair: pair.clone(), scanned });
+            });
+        }
         let (context, stopped) = (self.context, proofs.stopped);
         let (catalogs, listed_at) = (self.catalogs.listed.clone(), self.catalogs.versions.clone());
         let inspections = self.call(move || {
@@ -260,7 +261,8 @@ impl<'a> Scheduler<'_, 'a> {
             Side::BOTH.into_iter().zip([inspections.source, inspections.target])
         {
             proofs.of_run.extend(inspection.of_run);
-            for (id, remarks) in inspection.redefinitions {
+            for (id, remarks) in inspection.redefinitions.into_iter().filter(|it| !it.1.is_empty())
+            {
                 proofs.of_collections.entry(id).or_default().extend(remarks);
             }
             for (id, versions) in inspection.versions {

@@ -24,6 +24,8 @@ use crate::model::{Code, Namespace, Remarks, Side, Sides};
 
 /// How many problems `status` is told of.
 const MOST_PROBLEMS: usize = 20;
+/// How many collections are opened before any is recorded. Opening takes memory that is then reused.
+const OPENED_AT_ONCE: usize = 1024;
 
 /// Which collections a refresh opens.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -120,7 +122,11 @@ impl<'a> Scheduler<'_, 'a> {
         let context = self.context;
         let (versions, listed) = self.call(move || list(context))??;
         let (matches, remarks) = catalog::matches(context, &listed)?;
-        let names = BTreeSet::from_iter(matches.iter().map(|it| it.names.target.clone()));
+        if listed.source.is_whole() && listed.target.is_whole() {
+            let names = BTreeSet::from_iter(matches.iter().map(|it| &it.names.target));
+            self.journal.retain(&names)?;
+            self.collections.retain(|_, known| names.contains(&known.names.target));
+        }
 
         let known = BTreeMap::from_iter(self.collections.values().map(|it| (&it.names.target, it)));
         let is_due = |matched: &Match| {
@@ -132,19 +138,24 @@ impl<'a> Scheduler<'_, 'a> {
             let compared_before = self.lag.compared_before(&matched.names.target);
             (matched, compared_before)
         }));
-        let opened = self.call(move || open_all(context, chosen))?;
-        if matches!(self.mode, Mode::UntilCutover(..))
+        let mut may_be_hopeless = matches!(self.mode, Mode::UntilCutover(..))
             && rescan == Rescan::Never
-            && self.journal.is_blank()?
-        {
-            refuse_hopeless(&remarks, &opened)?;
+            && self.journal.is_blank()?;
+        if may_be_hopeless {
+            refuse_to_follow(remarks.problem())?;
         }
+        let (mut chosen, mut opened) = (chosen.into_iter().peekable(), Vec::new());
+        while chosen.peek().is_some() {
+            let some = Vec::from_iter(chosen.by_ref().take(OPENED_AT_ONCE));
+            opened.extend(self.call(move || open_all(context, some))?);
+            may_be_hopeless &= opened.iter().all(|it| it.remarks.problem().is_some());
+            if !may_be_hopeless {
+                opened.drain(..).try_for_each(|opened| self.record(opened, &versions, rescan))?;
+            }
+        }
+        // Any that are left have all failed.
+        refuse_to_follow(opened.first().and_then(|it| it.remarks.problem()))?;
 
-        opened.into_iter().try_for_each(|opened| self.record(opened, &versions, rescan))?;
-        if listed.source.is_whole() && listed.target.is_whole() {
-            self.journal.retain(&names.iter().collect())?;
-            self.collections.retain(|_, known| names.contains(&known.names.target));
-        }
         if extent == Extent::All {
             self.catalogs.versions = versions;
         }
@@ -275,13 +286,14 @@ impl<'a> Scheduler<'_, 'a> {
             return Ok(false);
         }
         let has_changed = stored.changed && start.method != Method::Recheck;
-        let is_overwritten = |side| stored.versions[side].is_overwritten_at(&start.versions[side]);
+        let versions = self.journal.versions(stored.id)?;
+        let is_overwritten = |side| versions[side].is_overwritten_at(&start.versions[side]);
         let is_unwatched = rescan == Rescan::ChangedOrUncovered && start.method.is_uncovered();
         // A second reading needs checksums, and a state of format 1 has none.
         let scanned = self.journal.scanned(stored.id)?;
         let needs_second_reading = |side: Side| {
             known.coverage[side] != Coverage::Complete
-                && !stored.versions[side].holds_at(&start.versions[side])
+                && !versions[side].holds_at(&start.versions[side])
         };
         let is_unprovable = scanned.lacks_checksums
             && !assumes_no_writes
@@ -409,10 +421,6 @@ fn open<'a>(
 }
 
 /// A mistake in the command should be told now, and not at the cutover a week later.
-fn refuse_hopeless(remarks: &Remarks, opened: &[Opened]) -> Result<()> {
-    let of_each: Option<Vec<_>> = opened.iter().map(|it| it.remarks.problem()).collect();
-    match remarks.problem().or(of_each.and_then(|all| all.first().copied())) {
-        Some(why) => bail!("cannot follow: {why}"),
-        None => Ok(()),
-    }
+fn refuse_to_follow(problem: Option<&str>) -> Result<()> {
+    problem.map_or(Ok(()), |why| bail!("cannot follow: {why}"))
 }

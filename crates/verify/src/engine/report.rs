@@ -1,6 +1,6 @@
 //! Gathers a run's findings for the verdict, and makes the report.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use anyhow::Result;
 
@@ -22,11 +22,11 @@ const FILTERED_OUT: &str = "the filter selected none of its documents, so none w
 impl Scheduler<'_, '_> {
     /// The report of a run that has tried to prove its sides still.
     pub(super) fn conclude(&mut self, mut proofs: Proofs) -> Result<Report> {
-        let (mut findings, mut checks) = (BTreeMap::new(), Vec::new());
         let stored = self.journal.collections()?;
-        for collection in &stored {
+        let (mut findings, mut checks) = (Vec::with_capacity(stored.len()), Vec::new());
+        for collection in stored {
             let scanned = self.journal.scanned(collection.id)?;
-            let mut found = self.findings(collection, &scanned, &mut proofs)?;
+            let mut found = self.findings(&collection, &scanned, &mut proofs)?;
             let is_still = |side| matches!(found.stillness[side], Some(Stillness::Still(_)));
             let is_steady = Side::BOTH.into_iter().all(is_still)
                 && found.remarks.iter().all(|remark| remark.code.level() == Level::Note);
@@ -41,20 +41,21 @@ impl Scheduler<'_, '_> {
                     has_changed,
                     was_followed,
                 };
-                checks.push((collection.id, check));
+                checks.push((findings.len(), collection.id, check));
             } else if has_changed && found.documents.is_some() {
                 found.remarks.add(Code::EarlierCount, EARLIER_COUNT);
             }
-            findings.insert(collection.id, found);
+            findings.push((Some(collection.id), found));
         }
 
         let context = self.context;
-        let checked = self.call(move || context.each(&checks, |(id, check)| (*id, check.run())))?;
-        for (id, (documents, remarks)) in checked {
+        let checked = self
+            .call(move || context.each(&checks, |(place, id, check)| (*place, *id, check.run())))?;
+        for (place, id, (documents, remarks)) in checked {
             if remarks.iter().any(|remark| remark.code == Code::CountMismatch) {
                 self.journal.void_scan(id)?;
             }
-            let found = findings.get_mut(&id).expect("a checked collection has findings");
+            let (_, found) = &mut findings[place];
             found.documents = Some(documents);
             found.remarks.extend(remarks.iter().cloned());
         }
@@ -69,8 +70,7 @@ impl Scheduler<'_, '_> {
             );
             remarks.add(Code::CutoverTimes, text);
         }
-        let in_order = stored.iter().filter_map(|it| Some((Some(it.id), findings.remove(&it.id)?)));
-        self.judge(remarks, in_order.collect())
+        self.judge(remarks, findings)
     }
 
     /// What was found of one collection. The differences that the journal holds for it are reported.

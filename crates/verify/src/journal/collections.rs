@@ -71,8 +71,6 @@ pub struct Collection {
     pub method: Method,
     /// The UUIDs that its scan was of. Absent if it has had no scan, or that must start again.
     pub uuids: Option<String>,
-    /// The versions from before its scan, of the sides that the streams do not cover.
-    pub versions: Sides<Version>,
     /// Whether a stream has named one of its documents since the scan began.
     pub changed: bool,
     /// Why work on it has stopped.
@@ -97,12 +95,11 @@ pub struct ScanStart {
     pub documents: u64,
 }
 
-const COLUMNS: &str = "id, source_name, target_name, method, uuids, versions, changed, failure";
+const COLUMNS: &str = "id, source_name, target_name, method, uuids, changed, failure";
 
 fn read(row: &Row) -> Result<Collection> {
-    let (id, source, target, method, uuids, versions, changed, failure) = row.try_into()?;
-    let (names, versions) = (Sides { source, target }, from_json(versions)?.unwrap_or_default());
-    Ok(Collection { id, names, method, uuids, versions, changed, failure })
+    let (id, source, target, method, uuids, changed, failure) = row.try_into()?;
+    Ok(Collection { id, names: Sides { source, target }, method, uuids, changed, failure })
 }
 
 impl Journal {
@@ -114,6 +111,12 @@ impl Journal {
         );
         let names = (&names.source, &names.target);
         self.database.change(|sql| Ok(all(sql, &statement, names, read)?.remove(0)))
+    }
+
+    /// A collection's versions from before its scan, of the sides that the streams do not cover.
+    pub(crate) fn versions(&self, id: Id) -> Result<Sides<Version>> {
+        let query = "SELECT versions FROM collections WHERE id = ?";
+        self.database.read(|sql| Ok(from_json(one(sql, query, [id])?)?.unwrap_or_default()))
     }
 
     /// Lets a collection's scan go on, now that it has been opened again.

@@ -48,8 +48,11 @@ impl Database {
         Self::new(connection, Some(folder))
     }
 
-    pub fn in_memory() -> Result<Self> {
-        let connection = Connection::open_in_memory()?;
+    /// SQLite keeps a database without a name in its cache, and moves it to an unnamed temporary file
+    /// if it outgrows that.
+    pub fn temporary() -> Result<Self> {
+        let connection = Connection::open("")?;
+        connection.execute_batch("PRAGMA journal_mode = MEMORY")?;
         create_tables(&connection)?;
         Self::new(connection, None)
     }
@@ -95,11 +98,19 @@ impl Database {
         };
         transact().map_err(|error| match &self.folder {
             Some(folder) if !is_our_mistake(&error) => folder.explain(error),
+            None if is_of_the_disk(&error) => Error::new(Unusable(format!(
+                "cannot keep {self} in a temporary file ({error}); TMPDIR chooses the folder"
+            ))),
             _ => Error::new(Unusable(format!(
                 "bsonhash has a bug, please report it: a query on {self} failed ({error})"
             ))),
         })
     }
+}
+
+fn is_of_the_disk(error: &Error) -> bool {
+    let code = error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code);
+    matches!(code, Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure | ErrorCode::CannotOpen))
 }
 
 /// Whether a statement is wrong in itself, whatever the database holds.

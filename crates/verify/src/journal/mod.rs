@@ -1,7 +1,7 @@
 //! A run's progress: its collections, the units of its scan, the streams' positions, the queue of
 //! keys to recheck, and the differences that stand.
 //!
-//! The journal is an SQLite database. A plain run keeps it in memory. With `--state` it is in a
+//! The journal is an SQLite database. A plain run has a temporary one. With `--state` it is in a
 //! folder, so that the run can be killed and go on, and be watched from outside. Each method is one
 //! transaction, and any prefix of them can be resumed. The engine decides what to do with it.
 
@@ -97,9 +97,9 @@ impl Journal {
     }
 
     /// A journal that ends with the process.
-    pub(crate) fn in_memory() -> Result<Self> {
+    pub(crate) fn temporary() -> Result<Self> {
         Ok(Self {
-            database: Database::in_memory()?,
+            database: Database::temporary()?,
             key_logs: Arc::default(),
             cutover_seen: Mutex::default(),
             lock: None,

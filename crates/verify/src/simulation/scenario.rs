@@ -102,7 +102,7 @@ impl Scenario {
     /// Makes the scenario's runs, and checks each.
     pub fn play(&self, marks: &mut Marks) -> Result<()> {
         let journal = matches!(self.style, Style::Resumable | Style::Following)
-            .then(Journal::in_memory)
+            .then(Journal::temporary)
             .transpose()?;
         let mut random = self.world.lock().random.fork();
         if self.style == Style::Trailing {

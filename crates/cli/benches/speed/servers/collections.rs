@@ -16,6 +16,8 @@ use super::side::Side;
 use crate::score::{Scores, elapsed, least};
 
 const DOCUMENTS_EACH: u64 = 60;
+/// How many collections are made between two checkpoints.
+const AT_ONCE: u64 = 2000;
 const ROUND_TRIP: Duration = Duration::from_millis(20);
 
 pub fn run(scores: &mut Scores) -> Result<()> {
@@ -29,8 +31,9 @@ pub fn run(scores: &mut Scores) -> Result<()> {
         anyhow::Ok(pair)
     };
     measure(Side::replica_set, "replica sets")?;
-    let pair = measure(Side::standalone, "standalones")?;
-    add_collections(&pair, many..most)?;
+    measure(Side::standalone, "standalones")?;
+    let pair = Pair::of(Side::with_few_open_files)?;
+    add_collections(&pair, 0..most)?;
     memory(scores, &pair, most)
 }
 
@@ -38,8 +41,11 @@ fn add_collections(pair: &Pair, numbers: Range<u64>) -> Result<()> {
     let documents = generate(DOCUMENTS_EACH, 200, Ids::Ordered);
     pair.on_both(|side| {
         let add = |number| insert(&side.database, &format!("c{number}"), documents.clone());
-        numbers.clone().try_for_each(add)?;
-        side.deployment.checkpoint()
+        // A server can close a file only after a checkpoint.
+        numbers.clone().step_by(AT_ONCE as usize).try_for_each(|first| {
+            (first..numbers.end.min(first + AT_ONCE)).try_for_each(add)?;
+            side.deployment.checkpoint()
+        })
     })
     .map(drop)
 }

@@ -28,6 +28,15 @@ impl Side {
         Self::new(setup()?.standalone()?)
     }
 
+    /// A standalone that closes idle files within seconds, so that it can hold more collections than
+    /// it may have files open.
+    pub fn with_few_open_files() -> Result<Self> {
+        let parameters = ["IdleTime=2", "ScanInterval=1", "Minimum=250"];
+        let arguments =
+            parameters.map(|it| format!("--setParameter=wiredTigerFileHandleClose{it}"));
+        Self::new(setup()?.mongod_args(arguments).standalone()?)
+    }
+
     /// A replica set of one member.
     pub fn replica_set() -> Result<Self> {
         Self::new(setup()?.replica_set(1)?)

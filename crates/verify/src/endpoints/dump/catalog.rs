@@ -113,7 +113,7 @@ pub fn facts(listing: &Listing, file: &Path) -> Result<Facts> {
     Ok(Facts {
         keeps_order,
         metadata: metadata.into(),
-        identity: Identity { places: vec![place], process: None },
+        identity: Identity::new([place], None),
         ..Facts::default()
     })
 }

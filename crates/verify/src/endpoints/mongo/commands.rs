@@ -66,7 +66,7 @@ impl Collection<'_> {
 
     /// A piece's condition and the user's filter.
     fn filter(&self, piece: &Piece) -> Result<RawDocumentBuf> {
-        let filter = self.reading.filter.clone().map(Value::of);
+        let filter = self.method.reading.filter.clone().map(Value::of);
         let mut conditions: Vec<_> = piece.condition.clone().into_iter().chain(filter).collect();
         let joined = match conditions.len() {
             0 => return Ok(RawDocumentBuf::new()),

@@ -96,12 +96,9 @@ impl Deployment {
         // This comes between the two statuses, so that it is known to be from the same process.
         let hello = self.connection.admin_command(doc! { "isMaster": 1 })?;
         let is_settled = self.status(false)?.is_some_and(|second| first.is_settled_by(&second));
-        let version = hello.get_document("topologyVersion").ok();
-        let start = match version.and_then(|version| version.get("processId")) {
-            Some(id) => id.to_string(),
-            // 4.2 has no such id.
-            None => (first.started_millis / START_PRECISION_MILLIS).to_string(),
-        };
+        // 4.2 has no id for its process.
+        let start = super::topology::process(&hello)
+            .unwrap_or_else(|| (first.started_millis / START_PRECISION_MILLIS).to_string());
         Ok((is_settled && is_standalone(&hello))
             .then(|| format!("{} {start} {commits} {}", first.process, first.operations)))
     }

@@ -41,7 +41,7 @@ impl Collection<'_> {
             .is_none_or(|key| key.as_ref().is_ok_and(|key| key.values().all(is_by_id)));
         // A capped collection's whole reads already have a hint, for stored order.
         self.layout == Layout::Indexed
-            && self.reading.filter.is_none()
+            && self.method.reading.filter.is_none()
             && !self.facts.keeps_order
             && has_index
             && suits_shards

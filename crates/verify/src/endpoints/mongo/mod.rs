@@ -30,9 +30,9 @@ mod writes;
 
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
-use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -41,6 +41,8 @@ use parking_lot::Mutex;
 
 use self::connection::{Connection, Query, text};
 use self::failure::advise_if_denied;
+use self::operator::Operator;
+use self::table::Method;
 use crate::endpoint::batch::Batches;
 use crate::endpoint::feed::Feed;
 use crate::endpoint::{Content, Disclosure, Endpoint, Health, Listing, Reading, Table};
@@ -96,6 +98,10 @@ pub struct Deployment {
     connection: Connection,
     /// The newest protocol that the primary or mongos speaks, which tells its series.
     wire_version: i32,
+    /// The process of the primary or mongos that greeted us, from 4.4.
+    process: Option<Arc<str>>,
+    /// The method that a collection was last opened with. Nearly all collections share one.
+    last_method: Mutex<Option<Arc<Method>>>,
     /// Why no collection is hashed in the server.
     hashed_here: OnceLock<String>,
     /// Every sharded collection's key, once it has been read.
@@ -126,6 +132,8 @@ impl Deployment {
             });
         }
         Ok(Self {
+            process: topology::process(&connection.hello).map(Into::into),
+            last_method: Mutex::default(),
             connection,
             wire_version,
             hashed_here,
@@ -137,6 +145,13 @@ impl Deployment {
             members: health::Members::default(),
             streams: feed::Shared::default(),
         })
+    }
+
+    fn method_for(&self, reading: &Reading) -> Arc<Method> {
+        let mut last = self.last_method.lock();
+        last.take_if(|method| method.reading != *reading);
+        let new = || Method { reading: reading.clone(), operator: Operator::new(&reading.rules) };
+        last.get_or_insert_with(|| new().into()).clone()
     }
 
     /// Routers are upgraded after their shards, and primaries after their secondaries, so the

@@ -51,18 +51,14 @@ pub fn open<'a>(
 }
 
 fn identity(deployment: &Deployment, listing: &Listing, nodes: &[Vec<u8>]) -> Result<Identity> {
-    let connection = &deployment.connection;
-    let version = connection.hello.get_document("topologyVersion").ok();
-    let process = version.and_then(|it| it.get("processId")).map(|it| it.to_string());
+    let process = &deployment.process;
     // A restore can keep a UUID, so it takes the node too to know a collection.
     let uuid = raw::field(&listing.record, "uuid")?.map(|it| it.to_hex()).unwrap_or_default();
     let hosts = nodes.iter().map(|node| text(node, "host")).collect::<Result<Vec<_>>>()?;
     let name = listing.namespace.to_string();
-    let places = hosts.into_iter().chain([process.clone()]).flatten();
-    Ok(Identity {
-        places: places.map(|place| [&*place, &name, &uuid].join(" ")).collect(),
-        process: process.filter(|_| !connection.is_router()),
-    })
+    let places = hosts.iter().map(Option::as_deref).chain([process.as_deref()]).flatten();
+    let process = process.clone().filter(|_| !deployment.connection.is_router());
+    Ok(Identity::new(places.map(|place| [place, &name, &uuid].join(" ")), process))
 }
 
 impl<'a> Collection<'a> {
@@ -82,8 +78,7 @@ impl<'a> Collection<'a> {
             deployment,
             listing: listing.clone(),
             namespace,
-            reading: reading.clone(),
-            operator: Operator::new(&reading.rules),
+            method: deployment.method_for(reading),
             hashed_here: OnceLock::new(),
             facts: Facts::default(),
             writes_at_opening: WriteCounts::default(),
@@ -99,7 +94,7 @@ impl<'a> Collection<'a> {
         let key_order = KeyOrder { collation: Options::collation(record)? };
         self.writes_at_opening = WriteCounts::of(nodes)?;
         self.facts = Facts {
-            key_order: (!self.reading.buckets).then_some(key_order),
+            key_order: (!self.method.reading.buckets).then_some(key_order),
             keeps_order: Options::of(record)?.has("capped"),
             expires_capped: !self.deployment.is_older_than(WIRE_VERSION_8_0),
             uuid: raw::field(record, "uuid")?.map(|it| it.to_hex()).unwrap_or_default(),

@@ -78,7 +78,7 @@ impl Collection<'_> {
         // A shard counts its orphans too.
         let counted = count.is_some()
             && !self.deployment.connection.is_router()
-            && self.reading.filter.is_none();
+            && self.method.reading.filter.is_none();
         Ok(Facts { documents, bytes, counted, ..Facts::default() })
     }
 

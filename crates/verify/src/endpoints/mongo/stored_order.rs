@@ -15,12 +15,12 @@ use bson::{Document, RawDocumentBuf};
 use mongodb::options::ServerAddress;
 use serde::{Deserialize, Serialize};
 
-use super::WIRE_VERSION_4_4;
 use super::commands::Piece;
 use super::connection::Query;
 use super::failure::{self, Refused};
 use super::operator::Operator;
 use super::table::Collection;
+use super::{WIRE_VERSION_4_4, topology};
 use crate::endpoint::feed::Time;
 use crate::endpoint::stored_order::{BatchSink, CannotResume, Placement, StoredOrder};
 use crate::model::raw;
@@ -110,7 +110,7 @@ impl Collection<'_> {
     }
 
     fn member(&self, hello: &Document) -> Option<Member> {
-        let process = hello.get_document("topologyVersion").ok()?.get("processId")?.to_string();
+        let process = topology::process(hello)?;
         let address = hello.get_str("me").ok().filter(|_| !self.deployment.connection.is_pinned);
         Some(Member { address: address.map(Into::into), process })
     }

@@ -1,8 +1,8 @@
 //! Reads one collection of a deployment.
 
 use std::ops::ControlFlow;
-use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result};
 use bson::{Bson, doc};
@@ -25,15 +25,20 @@ use crate::model::{Namespace, Value, raw};
 
 const CONTINUE: Result<ControlFlow<()>> = Ok(ControlFlow::Continue(()));
 
+/// How a collection is read and hashed.
+pub struct Method {
+    pub reading: Reading,
+    /// How a server applies the rules, or why it cannot.
+    pub operator: Result<Operator, String>,
+}
+
 pub struct Collection<'a> {
     pub deployment: &'a Deployment,
     pub listing: Listing,
     /// What is read: the listed collection, or its buckets.
     pub namespace: Namespace,
-    pub reading: Reading,
+    pub method: Arc<Method>,
     pub layout: Layout,
-    /// How a server applies the rules, or why it cannot.
-    pub operator: Result<Operator, String>,
     /// Why this collection is no longer hashed in the server.
     pub hashed_here: OnceLock<String>,
     /// Whether the server has refused to give resume tokens for it.
@@ -59,12 +64,12 @@ impl Collection<'_> {
 
     fn why_hashed_here(&self) -> Option<&String> {
         let failed = self.deployment.hashed_here.get().or(self.hashed_here.get());
-        failed.or(self.operator.as_ref().err())
+        failed.or(self.method.operator.as_ref().err())
     }
 
     /// The operator, unless the collection is hashed in the client.
     pub fn usable_operator(&self) -> Option<&Operator> {
-        self.operator.as_ref().ok().filter(|_| self.why_hashed_here().is_none())
+        self.method.operator.as_ref().ok().filter(|_| self.why_hashed_here().is_none())
     }
 
     /// Reads with the operator if it can be used. If it fails, that is never taken for an answer:
@@ -185,7 +190,7 @@ impl Collection<'_> {
         key: Value<&'r [u8]>,
         locator: u64,
     ) -> Result<Entry<&'r [u8]>> {
-        let rules = &self.reading.rules;
+        let rules = &self.method.reading.rules;
         let (hash, expires) = match operator {
             Some(Operator { expiry_aliases, .. }) => (
                 operator::read_hash(raw::field(result, HASH)?)?,
@@ -224,7 +229,7 @@ impl Table for Collection<'_> {
                 // A digest that is wrong only leads on to the entries.
                 let pieces = self.pieces(part)?.map(|piece| Piece { may_be_absent: true, ..piece });
                 self.visit(Box::new(pieces), None, |_, document| {
-                    add(self.reading.rules.term(document)?);
+                    add(self.method.reading.rules.term(document)?);
                     CONTINUE
                 })
             }),
@@ -261,8 +266,9 @@ impl Table for Collection<'_> {
 
     /// A batch would not know that the server had refused to hash this collection.
     fn batch_member(&self) -> Option<Member<'_>> {
-        let is_plain = self.listing.content == Content::Documents && !self.reading.buckets;
-        let member = Member { listing: &self.listing, reading: &self.reading, facts: &self.facts };
+        let is_plain = self.listing.content == Content::Documents && !self.method.reading.buckets;
+        let member =
+            Member { listing: &self.listing, reading: &self.method.reading, facts: &self.facts };
         (is_plain && self.hashed_here.get().is_none()).then_some(member)
     }
 

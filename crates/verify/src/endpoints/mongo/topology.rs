@@ -6,6 +6,11 @@ pub fn is_router(hello: &Document) -> bool {
     hello.get_str("msg").is_ok_and(|it| it == "isdbgrid")
 }
 
+/// What tells a server's process from every other, from 4.4.
+pub fn process(hello: &Document) -> Option<String> {
+    Some(hello.get_document("topologyVersion").ok()?.get("processId")?.to_string())
+}
+
 /// The members of a set that clients can read from, which leaves out hidden and delayed ones.
 pub fn visible_members(hello: &Document) -> Vec<String> {
     let lists = ["hosts", "passives"].into_iter().flat_map(|it| hello.get_array(it));

@@ -29,7 +29,7 @@ impl Collection<'_> {
     /// collection's documents would leave their shards before they were hashed.
     pub fn can_digest_in_union(&self) -> bool {
         let shard_key = self.facts.metadata.aspects.get(&Aspect::ShardKey);
-        self.reading.filter.is_none()
+        self.method.reading.filter.is_none()
             && shard_key.is_none_or(|key| key.as_ref().is_ok_and(BTreeMap::is_empty))
     }
 }

@@ -63,8 +63,8 @@ impl<'a> Batch<'a> {
             let collection = Collection::new(deployment, listing, reading)?;
             let is_like_first = batch.first().is_none_or(|first| {
                 first.namespace.database == collection.namespace.database
-                    && first.reading.rules.field_order == reading.rules.field_order
-                    && first.operator.is_ok() == collection.operator.is_ok()
+                    && first.method.reading.rules.field_order == reading.rules.field_order
+                    && first.method.operator.is_ok() == collection.method.operator.is_ok()
             });
             batch.collections.extend(is_like_first.then_some((place, collection)));
         }
