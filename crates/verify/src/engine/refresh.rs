@@ -298,12 +298,12 @@ impl<'a> Scheduler<'_, 'a> {
         let is_unprovable = scanned.lacks_checksums
             && !assumes_no_writes
             && Side::BOTH.into_iter().any(needs_second_reading);
-        // A document that the last run found on one side only may have expired since.
+        // A document that the last run found to differ may have expired since.
         let may_have_expired = known.can_expire()
             && !start.method.rechecks()
             && !known.is_fresh
             && scanned.unfinished == 0
-            && self.journal.has_one_sided(stored.id)?;
+            && self.journal.has_differing_documents(stored.id)?;
         Ok((has_changed && Guard::RescanChanged.is_on())
             || (Side::BOTH.into_iter().any(is_overwritten) && Guard::WriteCounts.is_on())
             || (is_unwatched && Guard::RescanUncovered.is_on())

@@ -184,9 +184,9 @@ impl Journal {
         self.has_row(collection, IS_EXPIRED)
     }
 
-    /// Whether any of a collection's documents is missing or extra.
-    pub(crate) fn has_one_sided(&self, collection: Id) -> Result<bool> {
-        self.has_row(collection, r#"detail IN ('"missing"', '"extra"')"#)
+    /// Whether any of a collection's documents differs.
+    pub(crate) fn has_differing_documents(&self, collection: Id) -> Result<bool> {
+        self.has_row(collection, &format!("NOT ({IS_EXPIRED} OR {IS_METADATA})"))
     }
 
     fn has_row(&self, collection: Id, condition: &str) -> Result<bool> {

@@ -51,7 +51,7 @@ pub enum Slot {
 pub struct Checker {
     /// The true differences now.
     differences: Vec<TrueDifference>,
-    /// The documents that a run could have found on one side only, before they expired.
+    /// The documents that a run could rightly have found to differ, and that may have expired since.
     lost_before_expiry: BTreeSet<String>,
     has_begun: bool,
     /// Whether neither side has a collection, which no run can give a verdict on.
@@ -185,8 +185,8 @@ impl Checker {
     }
 
     fn note_losses(&mut self, now: Duration) {
-        let lost = self.differences.iter().filter(|it| it.is_one_sided && it.expires != NEVER);
-        let lost = lost.filter(|it| self.has_begun && it.expires > date(now));
+        let lost = self.differences.iter().filter(|it| self.has_begun && it.expires != NEVER);
+        let lost = lost.filter(|it| !it.is_one_sided || it.expires > date(now));
         self.lost_before_expiry.extend(lost.map(|it| it.line.clone()));
     }
 

@@ -318,7 +318,10 @@ impl World {
     /// Makes some edits at one time.
     fn commit(&mut self, side: Side, edits: &[Edit], notice: Notice) {
         self.trace(format_args!("commit on the {side}: {edits:?}"));
-        if !edits.iter().all(|edit| self.is_only_expiry(side, edit)) {
+        // A dump never changes by itself, and the user's word leaves only counts to tell of writes.
+        let always_counts = self.stores[side].traits.kind == Kind::Dump
+            || (self.is_vouched_for && notice == Notice::CountedAndLogged);
+        if always_counts || !edits.iter().all(|edit| self.is_only_expiry(side, edit)) {
             self.checker.note_write();
         }
         self.stores[side].tick();
