@@ -1,5 +1,6 @@
 //! The `bsonhash` command.
 
+mod addresses;
 mod commands;
 mod input;
 mod log;

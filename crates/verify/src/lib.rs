@@ -67,3 +67,4 @@ mod runtime;
 #[cfg(test)]
 mod simulation;
 mod sort;
+pub mod suspects;

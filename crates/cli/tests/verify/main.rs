@@ -14,6 +14,7 @@ mod hashed;
 mod keys;
 mod lasting;
 mod limits;
+mod listed;
 mod many;
 mod oplogs;
 mod options;

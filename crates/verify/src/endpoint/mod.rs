@@ -139,6 +139,31 @@ pub struct Reading {
 #[error("{0}")]
 pub struct Transient(pub String);
 
+impl Transient {
+    /// How many times a request is sent again.
+    pub(crate) const MOST_RETRIES: u32 = 8;
+
+    /// The pause after that many retries. It doubles, so that the retries outlast an election.
+    pub(crate) fn pause(retries: u32) -> Duration {
+        Duration::from_millis(50 << retries)
+    }
+
+    /// Makes an attempt again while it fails in this way, and warns of each retry. This is for
+    /// requests outside a run, which has its own clock and observer.
+    pub fn retry<T>(side: Side, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+        for retries in 0..Self::MOST_RETRIES {
+            match Stalled::retry(Some(side), &mut attempt) {
+                Err(error) if error.is::<Self>() && !error.is::<Stalled>() => {
+                    tracing::warn!("{side}: {error:#}; trying again");
+                    std::thread::sleep(Self::pause(retries));
+                }
+                outcome => return outcome,
+            }
+        }
+        attempt()
+    }
+}
+
 /// A request was abandoned, because it showed no sign of life for the stall timeout.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]

@@ -50,6 +50,11 @@ pub trait Table: Send + Sync {
         None
     }
 
+    /// What it can do as a file of documents, if it is one.
+    fn sequential(&self) -> Option<&dyn Sequential> {
+        None
+    }
+
     /// How it is scanned in the order that it is stored in, if that can be paced.
     fn stored_order(&self) -> Option<&dyn StoredOrder> {
         None
@@ -102,6 +107,12 @@ pub trait Served {
 
     /// Streams a part's documents, to be put in the other side's form. Their entries have no hashes.
     fn each_document(&self, part: &Part, sink: &mut ScanSink) -> Result<()>;
+}
+
+/// A table of BSON documents that can only be read from its start.
+pub trait Sequential {
+    /// Streams every document.
+    fn each_document(&self, sink: &mut DocumentSink) -> Result<()>;
 }
 
 /// A table whose keys and hashes are those of its documents in a [`Form`].

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-use super::Context;
+use super::{Context, listed};
 use crate::endpoint::{Content, Listing};
 use crate::model::report::Kind;
 use crate::model::{Code, Namespace, Remark, Remarks, Side, Sides, Value, tool_data};
@@ -104,6 +104,9 @@ pub fn matches(context: &Context, catalogs: &Sides<Catalog>) -> Result<(Vec<Matc
         let origin = scope.source_name(Side::Target, name).unwrap_or_else(|| name.clone());
         by_target.entry(name.clone()).or_insert((origin, None));
     }
+    for name in listed::one_sided(context) {
+        by_target.entry(scope.renamed(name)).or_insert((name.clone(), None));
+    }
     let mut matches = Vec::new();
     for (target_name, (source_name, listing)) in by_target {
         let listings =
@@ -140,9 +143,15 @@ fn check_selection(context: &Context, matches: &[Match], remarks: &mut Remarks) 
         let hint = tool_data::hint(&unshared.names.source.database);
         remarks.extend(hint.map(|hint| Code::ToolData.says(hint)));
     }
+    listed::remark_on_absent(context, matches, remarks);
+    let is_limited = context.suspects.is_some();
     if matches.is_empty() && remarks.problem().is_none() {
-        remarks.add(Code::NothingSelected, "neither side has a collection to compare");
-    } else if !matches.is_empty() && !matches.iter().any(is_shared) {
+        let why = match is_limited {
+            true => "the diff file lists nothing of the selected collections",
+            false => "neither side has a collection to compare",
+        };
+        remarks.add(Code::NothingSelected, why);
+    } else if !matches.is_empty() && !is_limited && !matches.iter().any(is_shared) {
         remarks.add(Code::NothingShared, NOTHING_SHARED);
     }
 }

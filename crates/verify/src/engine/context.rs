@@ -14,10 +14,8 @@ use crate::model::namespace::Scope;
 use crate::model::{Settings, Side, Sides};
 use crate::runtime::{Runtime, Throttle};
 use crate::sort::spool::SpoolFolder;
+use crate::suspects::Suspects;
 
-/// The pause before a first retry. It doubles each time, so that the retries outlast an election.
-const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const MOST_RETRIES: u32 = 8;
 /// The observer hears of every stall, but of at most one other retry in this time.
 const TELL_EVERY: Duration = Duration::from_secs(10);
 
@@ -25,6 +23,8 @@ pub struct Context<'a> {
     pub endpoints: Sides<&'a dyn Endpoint>,
     pub settings: &'a Settings,
     pub scope: &'a Scope,
+    /// The diff file that the run is limited to.
+    pub suspects: Option<&'a Suspects>,
     pub observer: &'a dyn Observer,
     pub runtime: &'a dyn Runtime,
     /// Whether the scan runs beside an application's writes.
@@ -55,6 +55,7 @@ impl<'a> Context<'a> {
         endpoints: Sides<&'a dyn Endpoint>,
         settings: &'a Settings,
         scope: &'a Scope,
+        suspects: Option<&'a Suspects>,
         observer: &'a dyn Observer,
         runtime: &'a dyn Runtime,
         mode: Mode,
@@ -63,6 +64,7 @@ impl<'a> Context<'a> {
             endpoints,
             settings,
             scope,
+            suspects,
             observer,
             runtime,
             expects_writes: matches!(mode, Mode::UntilCutover(..)),
@@ -93,11 +95,11 @@ impl<'a> Context<'a> {
             if stalls == Stalled::TRIES && Guard::GiveUpOnStalls.is_on() {
                 break Err(self.give_up(side, &error));
             }
-            if retries == MOST_RETRIES {
+            if retries == Transient::MOST_RETRIES {
                 break Err(error);
             }
             self.tell_of_retry(side, &error, is_stall);
-            self.runtime.sleep(FIRST_PAUSE * (1 << retries));
+            self.runtime.sleep(Transient::pause(retries));
             retries += 1;
         };
         if stalls > 0 {

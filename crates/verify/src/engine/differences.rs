@@ -8,9 +8,9 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-use super::Mode;
 use super::refresh::Known;
 use super::scheduler::Scheduler;
+use super::{Mode, listed};
 use crate::journal::{Id, Unit};
 use crate::model::report::{Difference, Kind, Tally};
 use crate::model::{Namespace, Sides};
@@ -73,6 +73,9 @@ impl Scheduler<'_, '_> {
         let first = || (names.clone(), Tally::default());
         let (_, tally) = self.tallies.entry(names.target.clone()).or_insert_with(first);
         found.try_for_each(|kind| {
+            if !listed::is_wanted(self.context, names, &kind)? {
+                return Ok(());
+            }
             tally.add(&kind);
             match kind {
                 Kind::Expired(_) => Ok(()),

@@ -31,6 +31,7 @@ mod differences;
 mod expiry;
 mod explain;
 mod lag;
+mod listed;
 mod pace;
 mod pair;
 mod pass;
@@ -62,6 +63,7 @@ use crate::model::namespace::Scope;
 use crate::model::report::{Difference, Report};
 use crate::model::{Depth, Namespace, Settings, Side, Sides};
 use crate::runtime::{Executor, Machine, Runtime};
+use crate::suspects::Suspects;
 
 /// Asks whether the user wants a run that follows to end.
 pub type Signal<'a> = &'a dyn Fn() -> Result<bool>;
@@ -114,6 +116,7 @@ pub struct Run<'a> {
     endpoints: Sides<&'a dyn Endpoint>,
     settings: &'a Settings,
     scope: Scope,
+    suspects: Option<&'a Suspects>,
     mode: Mode<'a>,
 }
 
@@ -144,7 +147,17 @@ impl<'a> Run<'a> {
             ensure!(comparison.depth == Depth::Full, "only a full comparison can keep state");
             journal.bind(&comparison.description(&scope, endpoints.map(|_, it| it.describe())))?;
         }
-        Ok(Self { endpoints, settings, scope, mode })
+        Ok(Self { endpoints, settings, scope, suspects: None, mode })
+    }
+
+    /// Limits the run to the keys and properties that a diff file lists.
+    pub fn limit_to(&mut self, suspects: &'a Suspects) -> Result<()> {
+        let is_plain =
+            matches!(self.mode, Mode::Once) && self.settings.comparison.depth == Depth::Full;
+        ensure!(is_plain, "only a plain run can be limited to a diff file");
+        self.scope.limit_to(suspects.collections().iter().map(|listed| &listed.names));
+        self.suspects = Some(suspects);
+        Ok(())
     }
 
     /// Compares the endpoints. Trouble with one collection goes in the report; an error means that
@@ -164,6 +177,7 @@ impl<'a> Run<'a> {
             self.endpoints.map(|_, it| it as _),
             self.settings,
             &self.scope,
+            self.suspects,
             observer,
             runtime,
             self.mode,

@@ -13,6 +13,7 @@ use crate::endpoint::{Content, Entry, Facts, Listing, Reading, Table, normalized
 use crate::model::expiry::Expiry;
 use crate::model::report::Key;
 use crate::model::{Level, Rules, Side, Sides, Value};
+use crate::suspects::Listed;
 
 /// The sides of a collection that are open.
 pub type Tables<'a> = Sides<Option<Box<dyn Table + 'a>>>;
@@ -21,6 +22,8 @@ pub struct Pair<'a> {
     pub context: &'a Context<'a>,
     pub readers: Sides<Reader<'a>>,
     pub reading: Reading,
+    /// What the diff file that the run is limited to has for it.
+    pub listed: Option<&'a Listed>,
     /// The servers' clocks when it was opened, if its documents can expire.
     pub opened_at: Option<ServerClocks>,
 }
@@ -79,7 +82,9 @@ impl<'a> Pair<'a> {
         };
         let tables = normalized::apply(tables.transpose()?, &reading.rules);
         let readers = tables.map(|side, table| Reader::new(context, side, table));
-        Ok(Self { context, readers, reading, opened_at: None })
+        let listed = (context.suspects)
+            .and_then(|suspects| suspects.of(&listings.map(|_, it| it.namespace.clone())));
+        Ok(Self { context, readers, reading, listed, opened_at: None })
     }
 
     /// Nothing expires between two dumps, since neither has a clock.

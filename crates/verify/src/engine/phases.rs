@@ -143,7 +143,8 @@ impl Scheduler<'_, '_> {
     }
 
     fn documents_to_read(&self) -> Result<u64> {
-        if self.context.settings.comparison.depth == Depth::Full {
+        if self.context.settings.comparison.depth == Depth::Full && self.context.suspects.is_none()
+        {
             return Ok(2 * self.journal.documents_to_scan()?);
         }
         let pairs = self.collections.values().filter_map(|known| known.pair.as_deref());

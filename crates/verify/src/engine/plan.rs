@@ -7,12 +7,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
+use super::listed;
 use super::pair::Pair;
 use crate::endpoint::Part;
 use crate::endpoint::stored_order::Placement;
 use crate::journal::Unit;
 use crate::model::{Depth, Side, Sides, Value};
 use crate::sort::spool::ENTRY_BYTES;
+use crate::suspects::{Listed, Suspects};
 
 /// The most work that one read takes on.
 #[derive(Clone, Copy)]
@@ -35,7 +37,7 @@ const TOLERANCE: u64 = 2;
 /// Up to this many ranges, streaming all their hashes costs less than digesting each again.
 const FEW_RANGES: u64 = 4;
 /// Reading every document is cheaper than looking up more than one in this many.
-const LOOKUP_COST: u64 = 25;
+pub const LOOKUP_COST: u64 = 25;
 
 /// What a batch holds, of a pass in stored order or of small collections.
 const BATCH: Budget = Budget { documents: 20_000, bytes: 64 << 20 };
@@ -44,11 +46,13 @@ const BATCH: Budget = Budget { documents: 20_000, bytes: 64 << 20 };
 const SMALL: Budget = Budget { documents: 2000, bytes: 4 << 20 };
 
 /// What to do with a unit.
-pub enum Step {
+pub enum Step<'a> {
     /// Compare its counts, and no more.
     Count,
     /// Pick a sample of this size, and compare the entries of that.
     Sample(u64),
+    /// Compare the entries of the keys that a diff file lists.
+    LookUp(&'a Suspects, &'a Listed),
     /// Compare these ranges in its place.
     Divide(Vec<Part>),
     /// Compare its digests, and go on to its entries if they differ.
@@ -84,12 +88,15 @@ pub struct Hints {
     pub has_rechecks: bool,
 }
 
-pub fn step(pair: &Pair, unit: &Unit, hints: Hints) -> Result<Step> {
+pub fn step<'a>(pair: &Pair<'a>, unit: &Unit, hints: Hints) -> Result<Step<'a>> {
     if pair.context.settings.comparison.depth == Depth::Counts {
         return Ok(Step::Count);
     }
     if let Some(size) = sample_size(pair) {
         return Ok(Step::Sample(size));
+    }
+    if let Some((suspects, listed)) = listed::to_look_up(pair) {
+        return Ok(Step::LookUp(suspects, listed));
     }
     if unit.part == Part::WHOLE
         && is_worth_passes(pair)
@@ -115,6 +122,7 @@ pub fn step(pair: &Pair, unit: &Unit, hints: Hints) -> Result<Step> {
 /// Whether a collection that is one small unit would be digested.
 pub fn is_digested_if_small(pair: &Pair, hints: Hints) -> bool {
     pair.context.settings.comparison.depth == Depth::Full
+        && listed::to_look_up(pair).is_none()
         && !is_streamed(pair)
         && !needs_timeline(pair, hints)
 }
@@ -207,10 +215,11 @@ fn document_size(pair: &Pair) -> u64 {
     pair.facts().source.document_size().max(pair.facts().target.document_size())
 }
 
-/// How many documents a sample or a count of the collection reads, on both sides together.
+/// How many documents a sample, a count or a recheck of the collection reads, on both sides together.
 pub fn documents_to_glance_at(pair: &Pair) -> u64 {
     let all = pair.facts().source.documents + pair.facts().target.documents;
-    sample_size(pair).map_or(all, |size| 4 * size)
+    let listed = listed::to_look_up(pair).map(|(_, listed)| 2 * listed.keys);
+    sample_size(pair).map(|size| 4 * size).or(listed).unwrap_or(all)
 }
 
 /// Whether one query without a rate limit may read all of a collection.

@@ -28,7 +28,8 @@ impl Scheduler<'_, '_> {
             let scanned = self.journal.scanned(collection.id)?;
             let mut found = self.findings(&collection, &scanned, &mut proofs)?;
             let is_still = |side| matches!(found.stillness[side], Some(Stillness::Still(_)));
-            let is_steady = Side::BOTH.into_iter().all(is_still)
+            let is_steady = self.context.suspects.is_none()
+                && Side::BOTH.into_iter().all(is_still)
                 && found.remarks.iter().all(|remark| remark.code.level() == Level::Note);
             let pair = self.collections.get(&collection.id).and_then(|known| known.pair.clone());
             let has_changed = collection.changed && collection.method.rechecks();
@@ -124,6 +125,8 @@ impl Scheduler<'_, '_> {
             ),
             Depth::Counts => Some(Code::CountedOnly.says("documents were only counted")),
         });
+        let listed_only = Code::ListedOnly.says("only what the diff file lists was compared");
+        remarks.extend(self.context.suspects.map(|_| listed_only));
         for side in Side::BOTH {
             for Remark { code, text } in self.context.endpoints[side].disclosure().remarks {
                 // A caveat of the run is also quoted in the verdict's own sentence.
@@ -148,14 +151,16 @@ impl Scheduler<'_, '_> {
         remarks
             .extend(self.journal.lost_history()?.into_iter().map(|it| Code::HistoryLost.says(it)));
         let counts = || findings.iter().filter_map(|(_, found)| found.documents);
+        // A listed document that was deleted is on neither side, whatever the filter.
+        let is_filtered = comparison.filter.is_some() && context.suspects.is_none();
         let is_all_read = findings.iter().all(|(_, found)| found.remarks.problem().is_none());
-        if comparison.filter.is_some()
+        if is_filtered
             && is_all_read
             && counts().count() > 0
             && counts().all(|it| it == Sides::default())
         {
             remarks.add(Code::NothingSelected, "the filter selected no document on either side");
-        } else if comparison.filter.is_some() {
+        } else if is_filtered {
             for (id, found) in &mut findings {
                 let pair = id.and_then(|id| self.collections.get(&id)?.pair.as_ref());
                 if found.documents == Some(Sides::default())

@@ -7,7 +7,7 @@
 
 pub(crate) mod checksum;
 mod collections;
-mod database;
+pub(crate) mod database;
 mod differences;
 mod folder;
 mod key_logs;

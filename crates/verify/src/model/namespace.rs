@@ -1,6 +1,6 @@
 //! Which collections a run compares, and which goes with which.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use anyhow::Result;
@@ -51,6 +51,8 @@ pub struct Selection {
 pub(crate) struct Scope {
     selection: Selection,
     limits: Sides<Option<Pattern>>,
+    /// If the run is limited to a diff file, its collections: by each side's name, the other's.
+    listed: Option<Sides<BTreeMap<Namespace, Namespace>>>,
 }
 
 /// A scope as a state folder stores it.
@@ -76,13 +78,32 @@ impl Scope {
         {
             selection.rename.push(Rename { from: from.clone(), to: to.clone() });
         }
-        Ok(Self { selection, limits })
+        Ok(Self { selection, limits, listed: None })
+    }
+
+    /// Selects only some collections. Their names on the target hold where no rename applies.
+    pub fn limit_to<'a>(&mut self, collections: impl Iterator<Item = &'a Sides<Namespace>>) {
+        let mut listed = Sides::<BTreeMap<_, _>>::default();
+        for Sides { source, target } in collections {
+            // A stray collection of the target can have the name of one that was renamed.
+            if source != target || !listed.source.contains_key(source) {
+                listed.source.insert(source.clone(), target.clone());
+            }
+            listed.target.insert(target.clone(), source.clone());
+        }
+        self.listed = Some(listed);
+    }
+
+    /// The other side's name for a collection of the diff file.
+    fn listed_as(&self, side: Side, name: &Namespace) -> Option<&Namespace> {
+        self.listed.as_ref()?[side].get(name)
     }
 
     /// What a collection of the source is called on the target.
     pub fn renamed(&self, source: &Namespace) -> Namespace {
         let mut renames = self.selection.rename.iter();
-        renames.find_map(|it| it.from.rewrite(source, &it.to)).unwrap_or_else(|| source.clone())
+        let renamed = renames.find_map(|it| it.from.rewrite(source, &it.to));
+        renamed.unwrap_or_else(|| self.listed_as(Side::Source, source).unwrap_or(source).clone())
     }
 
     /// The source's name for a side's collection, if the run covers it.
@@ -91,7 +112,11 @@ impl Scope {
             return self.selects(name).then(|| name.clone());
         }
         let origins = self.selection.rename.iter().filter_map(|it| it.to.rewrite(name, &it.from));
-        origins.chain([name.clone()]).find(|it| self.renamed(it) == *name && self.selects(it))
+        let listed = self.listed_as(side, name).cloned();
+        origins
+            .chain(listed)
+            .chain([name.clone()])
+            .find(|it| self.renamed(it) == *name && self.selects(it))
     }
 
     /// The target's name for a side's collection, if the run reports on it.
@@ -111,7 +136,11 @@ impl Scope {
     }
 
     fn selects(&self, source: &Namespace) -> bool {
-        self.matches(source) && self.left_out_as_a_tool_s(source).is_none()
+        self.matches(source)
+            && match &self.listed {
+                Some(listed) => listed.source.contains_key(source),
+                None => self.left_out_as_a_tool_s(source).is_none(),
+            }
     }
 
     /// The pattern by which a collection is left out although the selection matches it. That holds
@@ -158,6 +187,15 @@ impl Scope {
 
     /// The databases that the user named for a side, if the run is limited to some.
     pub fn named_databases(&self, side: Side) -> Option<BTreeSet<String>> {
+        if let Some(listed) = &self.listed {
+            let selected = listed.source.iter().filter(|(source, _)| self.selects(source));
+            let names = selected.flat_map(|(source, target)| match side {
+                Side::Source => vec![source.clone()],
+                Side::Target => vec![self.renamed(source), target.clone()],
+            });
+            let names = names.filter(|it| self.limits[side].iter().all(|limit| limit.matches(it)));
+            return Some(names.map(|name| name.database).collect());
+        }
         if let Some(limit) = &self.limits[side] {
             return Some([limit.database.literal()?.into()].into());
         }
@@ -217,6 +255,9 @@ impl Scope {
         let Selection { include, exclude, rename } = &self.selection;
         let mut text =
             if include.is_empty() { "every user collection".into() } else { list(include) };
+        if self.listed.is_some() {
+            text = format!("what the diff file lists of {text}");
+        }
         if let Some(database) = self.database() {
             text += &format!(" in database {database}");
         }

@@ -32,6 +32,8 @@ pub enum Code {
     Sampled,
     /// The documents were only counted.
     CountedOnly,
+    /// Only what a diff file lists was compared.
+    ListedOnly,
     /// Only the documents that changed in some interval were compared.
     ChangesOnly,
     /// The target is an export that trails its source.
@@ -91,7 +93,7 @@ impl Code {
         match self {
             ReadFailed | NothingSelected | SameCollection | Unfinished | CountMismatch
             | Unproved | NotReplayed => Level::Problem,
-            Written | Redefined | Sampled | CountedOnly | ChangesOnly | Trailing
+            Written | Redefined | Sampled | CountedOnly | ListedOnly | ChangesOnly | Trailing
             | AmbiguousKeys => Level::Caveat,
             NothingShared | NotCompared | TimeSeries | EarlierCount | HistoryLost | ReadTwice
             | PrimaryChanged | CutoverTimes | Repaired | Replayed | Rewritten | CutShort
@@ -101,7 +103,14 @@ impl Code {
 
     /// Whether a run's remark of this kind is about how all documents were compared.
     pub(crate) fn weakens_every_collection(self) -> bool {
-        matches!(self, Self::Sampled | Self::CountedOnly | Self::ChangesOnly | Self::Trailing)
+        matches!(
+            self,
+            Self::Sampled
+                | Self::CountedOnly
+                | Self::ListedOnly
+                | Self::ChangesOnly
+                | Self::Trailing
+        )
     }
 
     /// A remark of this kind.

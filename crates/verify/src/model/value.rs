@@ -91,21 +91,50 @@ impl<B: AsRef<[u8]>> Value<B> {
 
     /// Whether Extended JSON gives these bytes back. It cannot hold invalid UTF-8, for one.
     pub(crate) fn survives_json(&self) -> bool {
-        if self.is(ElementType::ObjectId) || self.integer().is_some() {
-            return true;
-        }
-        let parsed = self.parse().and_then(|it| Bson::try_from(it.into_canonical_extjson()).ok());
-        let raw = parsed.and_then(|it| RawBson::try_from(it).ok());
-        raw.is_some_and(|it| Value::of(it).borrowed() == self.borrowed())
+        let is_text = self.is(ElementType::String) && self.parse().is_some();
+        is_text
+            || self.is(ElementType::ObjectId)
+            || self.integer().is_some()
+            || Value::from_json(&self.to_string()).is_ok_and(|it| it.borrowed() == self.borrowed())
     }
 }
 
 impl Value {
+    /// Reads canonical Extended JSON. A bare number is refused, since it does not give its type.
+    pub(crate) fn from_json(text: &str) -> anyhow::Result<Self> {
+        let json: serde_json::Value = serde_json::from_str(text)?;
+        anyhow::ensure!(
+            !has_bare_number(&json),
+            r#"a number needs its type, as in {{"$numberInt": "1"}}"#
+        );
+        Ok(Self::of(RawBson::try_from(Bson::try_from(json)?)?))
+    }
+
+    /// Reads what [`Self::to_hex`] wrote, if that is one well-formed value.
+    pub(crate) fn from_hex(text: &str) -> Option<Self> {
+        let decoded = hex::decode(text).ok()?;
+        let (&kind, bytes) = decoded.split_first()?;
+        let wrapper = raw::object([("", Value { kind, bytes })]).bytes;
+        bsonhash::hash(&wrapper, Default::default()).ok()?;
+        raw::field(&wrapper, "").ok()?.filter(|it| it.bytes == bytes).map(|it| it.owned())
+    }
+
     /// The bytes of a value that the `bson` crate holds.
     pub fn of(value: impl Into<RawBson>) -> Self {
         let wrapper = rawdoc! { "": value.into() }.into_bytes();
         // A length, the type byte and an empty name come first, and a NUL last.
         Self { kind: wrapper[4], bytes: wrapper[6..wrapper.len() - 1].to_vec() }
+    }
+}
+
+fn has_bare_number(json: &serde_json::Value) -> bool {
+    use serde_json::Value::{Array, Number, Object};
+    let holds_numbers = |name: &str| matches!(name, "$timestamp" | "$minKey" | "$maxKey");
+    match json {
+        Number(_) => true,
+        Array(items) => items.iter().any(has_bare_number),
+        Object(fields) => fields.iter().any(|it| !holds_numbers(it.0) && has_bare_number(it.1)),
+        _ => false,
     }
 }
 

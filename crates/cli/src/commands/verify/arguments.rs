@@ -1,11 +1,10 @@
 //! The command line of `bsonhash verify`.
 
-use std::env;
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use bson::{Bson, RawDocumentBuf};
 use bsonhash_verify::endpoints::{MongoSettings, ReadFrom, is_mongodb_uri};
 use bsonhash_verify::model::{
@@ -15,7 +14,7 @@ use clap::builder::{RangedU64ValueParser, TypedValueParser};
 use clap::{ValueEnum, value_parser};
 
 use super::stores::StoreArguments;
-use crate::input;
+use crate::{addresses, input};
 
 /// Prove that two deployments or dumps hold the same data, or say exactly what differs
 ///
@@ -85,6 +84,11 @@ pub struct Verify {
     /// Compare N random documents from each side of each collection; at best, exit with 3
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=100_000), help_heading = WHAT)]
     sample: Option<u64>,
+
+    /// Compare only the keys and properties in this diff file; at best, exit with 3
+    #[arg(long, value_name = "DIFF", value_parser = input::path(), help_heading = WHAT)]
+    #[arg(conflicts_with_all = ["sample", "count_only", "state", "follow"])]
+    pub(super) keys_from: Option<PathBuf>,
 
     /// The members to read documents from [default: what the URI says, or primary]
     #[arg(long, value_name = "MODE", ignore_case = true, help_heading = HOW)]
@@ -193,28 +197,7 @@ fn diff_path() -> impl TypedValueParser<Value = PathBuf> {
 impl Verify {
     /// The two addresses. They may hold passwords, so no error repeats them.
     pub(super) fn addresses(&self) -> Result<Sides<String>> {
-        let variable = |name| env::var(name).ok().filter(|it| !it.is_empty());
-        let (source, target) =
-            match (&self.endpoints[..], variable("BSONHASH_SOURCE"), variable("BSONHASH_TARGET")) {
-                ([source, target], ..) => (source.clone(), target.clone()),
-                ([source], None, Some(target)) => (source.clone(), target),
-                ([target], Some(source), None) => (source, target.clone()),
-                ([], Some(source), Some(target)) => (source, target),
-                ([_], Some(_), Some(_)) => bail!(
-                    "BSONHASH_SOURCE and BSONHASH_TARGET are both set, so give no endpoint or two"
-                ),
-                ([] | [_], ..) => bail!("give a source and a target; see `bsonhash verify --help`"),
-                _ => bail!(
-                    "expected two endpoints, and got {}; quote a pattern that has a *, and give \
-                     each pattern its own option",
-                    self.endpoints.len()
-                ),
-            };
-        let given = Sides { source, target };
-        for side in Side::BOTH {
-            ensure!(!given[side].is_empty(), "the {side} is empty; is a shell variable not set?");
-        }
-        Ok(Sides::new(|side| input::address(&given[side]).into()))
+        addresses::of(&self.endpoints)
     }
 
     /// Refuses a filter if a side is a dump.

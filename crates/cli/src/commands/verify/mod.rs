@@ -5,6 +5,7 @@ mod arguments;
 mod diff_file;
 mod listener;
 mod progress;
+mod replacement;
 mod report;
 mod stores;
 
@@ -21,6 +22,7 @@ use bsonhash_verify::journal::{Conclusion, Journal};
 use bsonhash_verify::model::report::{Difference, Report};
 use bsonhash_verify::model::verdict::Verdict;
 use bsonhash_verify::model::{Settings, Sides};
+use bsonhash_verify::suspects::Suspects;
 use serde::Serialize;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
@@ -29,6 +31,7 @@ pub use self::arguments::Verify;
 use self::diff_file::DiffFile;
 use self::listener::Listener;
 use self::progress::Progress;
+use self::replacement::Replacement;
 use super::ticker::Ticker;
 use crate::log;
 
@@ -91,15 +94,22 @@ impl Verify {
             (Some(journal), false) => Mode::Resumable(journal),
             (Some(journal), true) => Mode::UntilCutover(journal, &is_asked_to_end),
         };
+        let suspects = self.keys_from.as_deref().map(Suspects::read).transpose()?;
         let endpoints = self.connect(addresses, store, settings)?;
         // A run that is refused leaves the last one's diff file alone.
-        let run = Run::new(Sides::new(|side| &*endpoints[side]), settings, mode)?;
+        let mut run = Run::new(Sides::new(|side| &*endpoints[side]), settings, mode)?;
+        suspects.iter().try_for_each(|suspects| run.limit_to(suspects))?;
         let is_state =
             journal.zip(self.diff_file.as_deref()).is_some_and(|(it, path)| it.owns(path));
         ensure!(!is_state, "the diff file would overwrite part of the state");
+        let replacement = match (&self.keys_from, &self.diff_file) {
+            (Some(read), Some(written)) => Replacement::if_needed(read, written)?,
+            _ => None,
+        };
+        let diff_path = replacement.as_ref().map(Replacement::path).or(self.diff_file.as_deref());
         let create = |path| DiffFile::create(path, addresses);
         let listener = Listener {
-            diff_file: self.diff_file.as_deref().map(create).transpose()?,
+            diff_file: diff_path.map(create).transpose()?,
             progress: if self.follow { Progress::hidden() } else { Progress::start() },
             first_differences: Mutex::default(),
             tells_estimates: store == Some(Store::DynamoDb),
@@ -109,7 +119,9 @@ impl Verify {
             self.state.as_deref().filter(|_| self.follow).map(Ticker::start).transpose()?;
         let report = run.verify(&listener)?;
         drop(ticker);
-        listener.finish(report)
+        let output = listener.finish(report)?;
+        replacement.map(|replacement| replacement.finish(&output.report)).transpose()?;
+        Ok(output)
     }
 
     fn connect(

@@ -10,7 +10,8 @@ use bsonhash::elements;
 
 use super::oplog::Writes;
 use crate::endpoint::{
-    Account, Digest, DocumentSink, Entry, EntrySink, Facts, Part, Reading, Table, Version,
+    Account, Digest, DocumentSink, Entry, EntrySink, Facts, Part, Reading, Sequential, Table,
+    Version,
 };
 use crate::model::{Code, Rules, Value, raw};
 
@@ -168,9 +169,20 @@ impl<S: Storage> Table for Dumped<S> {
         self.storage.version()
     }
 
+    fn sequential(&self) -> Option<&dyn Sequential> {
+        Some(self)
+    }
+
     fn account(&self) -> Account {
         let problem = self.unknown_keys().unwrap_or_else(|error| Some(format!("{error:#}")));
         let remarks = Vec::from_iter(problem.map(|text| Code::NotReplayed.says(text)));
         Account { remarks, ..Account::hashed_here("it is a dump") }
+    }
+}
+
+impl<S: Storage> Sequential for Dumped<S> {
+    fn each_document(&self, sink: &mut DocumentSink) -> Result<()> {
+        self.storage.scan(&mut |_, document| sink(raw::id(document)?, document))?;
+        self.check_usable()
     }
 }

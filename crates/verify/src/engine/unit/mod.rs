@@ -9,10 +9,10 @@ use self::entries::compare_entries;
 pub use self::entries::{has_one_sided, recheck};
 pub use self::passes::Passes;
 use self::passes::{compare_passes, give_up_passes};
-use super::expiry;
 use super::pair::Pair;
 use super::plan::{self, Hints, Step};
 use super::reader::Progress;
+use super::{expiry, listed};
 use crate::endpoint::{Digest, Part, Vanished};
 use crate::journal::{Checksum, Unit, UnitResult};
 use crate::model::report::Kind;
@@ -50,6 +50,10 @@ pub fn compare(
             let Sides { source, target } = pair.both(|reader| reader.sample(size))?;
             let keys = Part::points(source.into_iter().chain(target));
             (compare_entries(pair, &keys, progress, found)?.documents, None)
+        }
+        Step::LookUp(suspects, keys) => {
+            let compare = |page: &Part| Ok(compare_entries(pair, page, progress, found)?.documents);
+            (listed::each_page(suspects, keys, compare)?, None)
         }
         Step::Passes => match compare_passes(pair, unit, passes, found) {
             Ok(compared) => (compared.documents, Some(compared.checksums)),

@@ -1,0 +1,34 @@
+//! Finds a command's source and target, among its arguments or in the environment.
+
+use std::env;
+
+use anyhow::{Result, bail, ensure};
+use bsonhash_verify::model::{Side, Sides};
+
+use crate::input;
+
+/// The two addresses. They may hold passwords, so no error repeats them.
+pub fn of(arguments: &[String]) -> Result<Sides<String>> {
+    let variable = |name| env::var(name).ok().filter(|it| !it.is_empty());
+    let (source, target) =
+        match (arguments, variable("BSONHASH_SOURCE"), variable("BSONHASH_TARGET")) {
+            ([source, target], ..) => (source.clone(), target.clone()),
+            ([source], None, Some(target)) => (source.clone(), target),
+            ([target], Some(source), None) => (source, target.clone()),
+            ([], Some(source), Some(target)) => (source, target),
+            ([_], Some(_), Some(_)) => bail!(
+                "BSONHASH_SOURCE and BSONHASH_TARGET are both set, so give no endpoint or two"
+            ),
+            ([] | [_], ..) => bail!("give a source and a target; see --help"),
+            _ => bail!(
+                "expected two endpoints, and got {}; quote a pattern that has a *, and give each \
+                 pattern its own option",
+                arguments.len()
+            ),
+        };
+    let given = Sides { source, target };
+    for side in Side::BOTH {
+        ensure!(!given[side].is_empty(), "the {side} is empty; is a shell variable not set?");
+    }
+    Ok(Sides::new(|side| input::address(&given[side]).into()))
+}
