@@ -208,7 +208,8 @@ fn distant_keys_in_a_clustered_collection_are_fetched_without_a_scan() {
     let mut operations = case.target.profile(|| {
         _ = case.verify(&["--range-size=500"]).expect(&["c changed 1", "c changed 3998"])
     });
-    assert!(total(&operations, "docsExamined") < 3 * 4000, "{operations:?}");
+    // The bounds, the digests and the count take a pass each.
+    assert!(total(&operations, "docsExamined") < 4 * 4000, "{operations:?}");
     operations.retain(|it| it.get_document("command").unwrap().contains_key("find"));
     assert!((2..=4).contains(&total(&operations, "docsExamined")), "{operations:?}");
 }

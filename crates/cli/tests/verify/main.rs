@@ -21,6 +21,7 @@ mod options;
 mod output;
 mod planted;
 mod replicas;
+mod sampling;
 mod scattered;
 mod sharding;
 mod shards;

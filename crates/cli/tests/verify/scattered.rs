@@ -64,7 +64,7 @@ fn key_logs(run: &Run) -> Vec<std::path::PathBuf> {
 #[test]
 fn only_scattered_keys_are_read_in_stored_order() {
     type IdAt = fn(i32) -> i32;
-    let orders: [(&str, IdAt, bool); 5] = [
+    let orders: [(&str, IdAt, bool); 6] = [
         ("ordered", |at| at, false),
         // Eight workers of a copier each insert a hundred neighbours at a time.
         ("copied", |at| at / 100 % 8 * (COUNT / 8) + at / 800 * 100 + at % 100, false),
@@ -72,6 +72,7 @@ fn only_scattered_keys_are_read_in_stored_order() {
         ("clients", |at| at / 1000 * 1000 + at % 10 * 100 + at % 1000 / 10, false),
         ("tenants", |at| at % 20 * (COUNT / 20) + at / 20, true),
         ("random", random, true),
+        ("random_later", |at| if at < COUNT / 2 { at } else { COUNT / 2 + random(at) % (COUNT / 2) }, true),
     ];
     for (name, id_at, is_scattered) in orders {
         let case = on_sets(&format!("placed_{name}"));
@@ -86,13 +87,8 @@ fn only_scattered_keys_are_read_in_stored_order() {
 #[test]
 fn one_scan_finds_every_kind_of_difference() {
     let case = planted(on_sets("scattered"));
-    let ways: [&[&str]; 5] = [
-        &[],
-        &["--client-hashing"],
-        &["--ignore-field=absent"],
-        &["--ignore-field-order"],
-        &[r#"--filter={"n": 0}"#],
-    ];
+    let ways: [&[&str]; 4] =
+        [&[], &["--client-hashing"], &["--ignore-field=absent"], &["--ignore-field-order"]];
     for way in ways {
         let flags = [&[LARGE], way].concat();
         let (scanned, indexed) = reads(&case.source, || {
@@ -101,6 +97,9 @@ fn one_scan_finds_every_kind_of_difference() {
         });
         assert!(scanned == i64::from(COUNT) && indexed < 1000, "{way:?}: {scanned}, {indexed}");
     }
+    // A filter is applied to ranges, each of which is a short query.
+    let filtered = || _ = case.verify(&[LARGE, r#"--filter={"n": 0}"#]).expect(&PLANTED);
+    assert!(reads(&case.source, filtered).1 >= i64::from(COUNT));
     // Standalones are read a second time in the same way, and a stock one in the client.
     planted(Case::between(&OLD, &STOCK, "scattered")).verify(&[LARGE]).expect(&PLANTED);
 }

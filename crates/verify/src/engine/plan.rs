@@ -171,6 +171,10 @@ fn suits_passes(pair: &Pair) -> Result<bool> {
     if keeps_order(pair) {
         return Ok(true);
     }
+    // A server could search for hours for one batch of what a filter selects, with no pause.
+    if pair.reading.filter.is_some() {
+        return Ok(false);
+    }
     let placements = placements(pair)?;
     if !is_scattered(placements) {
         return Ok(false);

@@ -139,6 +139,13 @@ impl Scenario {
         }
         world.weather.most_data_actions = if is_careless { random.u32(1..=3) } else { 0 };
         world.weather.data_actions = pick(random, &[10, 30, 100]);
+        // One change that passes for housekeeping is the hardest to see, if all else is the same.
+        if is_careless && !self.trusts_counts && random.u8(..3) == 0 {
+            world.apply_pending(Duration::MAX);
+            NAMES.into_iter().for_each(|name| world.repair(name));
+            let action = if world.has_dates { Action::DeleteEarly } else { Action::RevealOrphan };
+            (world.data_actions, world.weather.most_data_actions) = (vec![action], 1);
+        }
     }
 
     fn run(

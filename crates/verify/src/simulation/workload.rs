@@ -35,6 +35,8 @@ pub enum Action {
     Repair,
     /// A chunk moves onto an old orphan.
     RevealOrphan,
+    /// A document that can expire is deleted from one side, whether or not it has expired.
+    DeleteEarly,
     /// A chunk moves. This and the actions below leave the data as it is.
     MoveChunk,
     /// Something is written outside the scope.
@@ -152,6 +154,9 @@ impl World {
             {
                 self.commit(side, &[Edit::Put(name, key, written)], Notice::None);
                 self.log_move(side, name, key);
+            }
+            Action::DeleteEarly => {
+                self.commit(side, &[Edit::Put(EXPIRING, key, None)], Notice::CountedAndLogged)
             }
             Action::MoveChunk if kind == Kind::Cluster => {
                 self.stores[side].tick();

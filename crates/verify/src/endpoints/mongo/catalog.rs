@@ -66,7 +66,7 @@ impl Collection<'_> {
 
     /// `$listCatalog` exists from 6.0. For a time series it takes a role that covers the buckets.
     fn list_catalog(&self) -> Result<Option<Catalogs>> {
-        if self.deployment.wire_version < WIRE_VERSION_6_0 {
+        if self.deployment.is_older_than(WIRE_VERSION_6_0) {
             return Ok(None);
         }
         let mut catalogs = Catalogs::new();

@@ -58,7 +58,7 @@ impl Collection<'_> {
         let indexes = listed.and_then(|listed| {
             if let Some(catalogs) = &catalogs {
                 // 4.2 lists the primary shard's indexes, even if that shard owns no chunk.
-                let is_from_owner = self.deployment.wire_version >= WIRE_VERSION_4_4;
+                let is_from_owner = !self.deployment.is_older_than(WIRE_VERSION_4_4);
                 return Ok(shards::indexes(catalogs, is_from_owner.then_some(&listed)));
             }
             let checked = self.checked_by_planner(listed)?;

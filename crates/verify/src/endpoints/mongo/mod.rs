@@ -84,6 +84,7 @@ const WIRE_VERSION_5_0: i32 = 13;
 const WIRE_VERSION_6_0: i32 = 17;
 const WIRE_VERSION_7_0: i32 = 21;
 const WIRE_VERSION_8_0: i32 = 25;
+const WIRE_VERSION_8_3: i32 = 28;
 
 /// Gives `None` for a request that the server refused, when there is a way to do without it.
 /// Any refusal will do, since hosted services have their own codes for a missing privilege.

@@ -120,7 +120,7 @@ impl<'a> Collection<'a> {
         // Never ask for `storageStats`: it opens the file of every index.
         let mut wanted = doc! { "latencyStats": {} };
         // 5.0 refuses to count a time series here.
-        if !self.is_time_series() || self.deployment.wire_version >= WIRE_VERSION_6_0 {
+        if !self.is_time_series() || !self.deployment.is_older_than(WIRE_VERSION_6_0) {
             wanted.insert("count", doc! {});
         }
         let mut row = doc! {

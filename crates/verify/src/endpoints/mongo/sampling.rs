@@ -1,11 +1,18 @@
 //! Picks keys at random: to cut a collection into even ranges, or to compare only some.
+//!
+//! A pipeline that starts with `$sample` reads only the documents that it picks. But a server from
+//! 5.0 can store a top-level field named `$pt`, and until 8.3 it aborts if `$sample` picks such a
+//! document whole. On those servers the keys come from a pass over the index instead.
 
 use anyhow::Result;
-use bson::{Document, doc};
+use bson::raw::cstr;
+use bson::{Bson, Document, RawDocumentBuf, doc, rawdoc};
 
 use super::commands::Piece;
-use super::ranges;
+use super::connection::Query;
+use super::ranges::{self, Layout};
 use super::table::Collection;
+use super::{WIRE_VERSION_5_0, WIRE_VERSION_8_3};
 use crate::endpoint::Part;
 use crate::model::{Value, raw};
 
@@ -33,7 +40,73 @@ impl Collection<'_> {
         if size == 0 {
             return Ok(Vec::new());
         }
-        Ok(evenly(self.points(None, [pick(size), self.point_only(), by_point()])?, ranges))
+        let points = if self.can_sample_documents() {
+            self.points(None, [pick(size), self.point_only(), by_point()])?
+        } else if let Some(bounds) = self.step_through_index(ranges)? {
+            return Ok(bounds);
+        } else {
+            self.sample_keys([pick(size), by_point()])?
+        };
+        Ok(evenly(points, ranges))
+    }
+
+    /// Whether `$sample` is safe as a pipeline's first stage.
+    fn can_sample_documents(&self) -> bool {
+        self.is_time_series()
+            || self.deployment.is_older_than(WIRE_VERSION_5_0)
+            || !self.deployment.is_older_than(WIRE_VERSION_8_3)
+    }
+
+    /// Exact bounds, each found by skipping a range's worth of index entries. That takes a short
+    /// query for each, and costs under half of what a sample of all the keys does.
+    ///
+    /// It gives nothing through a mongos, to which the shards would send every key, or if it meets a
+    /// key that cannot be a bound.
+    fn step_through_index(&self, ranges: u64) -> Result<Option<Vec<Value>>> {
+        if self.layout != Layout::Indexed || self.deployment.connection.is_router() {
+            return Ok(None);
+        }
+        let step = self.facts.documents.div_ceil(ranges.min(MOST_SAMPLES));
+        let mut bounds = Vec::<Value>::new();
+        while (bounds.len() as u64 + 1) * step < self.facts.documents {
+            let mut command = rawdoc! {
+                "find": self.namespace.collection.as_str(),
+                "hint": { "_id": 1 },
+                "projection": { "_id": 1 },
+                "skip": step as i64,
+                "limit": 1,
+            };
+            // Unlike `$gte`, `min` goes on into the keys of other types.
+            if let Some(last) = bounds.last() {
+                let min = raw::object([("_id", last.borrowed())]).bytes;
+                command.append(cstr!("min"), RawDocumentBuf::from_bytes(min)?);
+            }
+            match self.ids(self.read(command, None, false))?.pop() {
+                Some(key) if ranges::can_bound(&key) => bounds.push(key),
+                Some(_) => return Ok(None),
+                None => break,
+            }
+        }
+        Ok(Some(bounds))
+    }
+
+    /// Runs stages on every `_id`, with nothing else of its document.
+    fn sample_keys(&self, stages: impl IntoIterator<Item = Document>) -> Result<Vec<Value>> {
+        // Without a `$match`, a server would move `$sample` to the front.
+        let all = doc! { "$match": { "_id": { "$gte": Bson::MinKey } } };
+        let mut command = doc! {
+            "aggregate": &self.namespace.collection,
+            "pipeline": Vec::from_iter([all, self.point_only()].into_iter().chain(stages)),
+            "cursor": {},
+            "allowDiskUse": false,
+            // An orphan's key will do, and a shard would fetch every document to leave those out.
+            "readConcern": { "level": "available" },
+        };
+        if self.layout == Layout::Indexed && !self.facts.keeps_order {
+            command.insert("hint", doc! { "_id": 1 });
+        }
+        let query = Query::on_primary(&self.namespace.database, (&command).try_into()?);
+        self.ids(Query { on_primary: false, ..query })
     }
 
     /// Reads the range's keys, and cuts up the query of it that has the most.
@@ -48,6 +121,9 @@ impl Collection<'_> {
     }
 
     pub fn random_points(&self, size: u64) -> Result<Vec<Value>> {
+        if !self.can_sample_documents() {
+            return self.sample_keys([pick(size)]);
+        }
         // As a first stage, `$sample` descends the storage engine's tree, and can overlook all that
         // was appended to a page. A small collection has few pages, and is cheap to read instead.
         let scan = doc! { "$match": { self.layout.field(): { "$exists": true } } };
@@ -65,7 +141,12 @@ impl Collection<'_> {
         piece: Option<&Piece>,
         stages: impl IntoIterator<Item = Document>,
     ) -> Result<Vec<Value>> {
-        let results = self.deployment.connection.collect(self.pipeline(piece, stages, false)?)?.0;
+        self.ids(self.pipeline(piece, stages, false)?)
+    }
+
+    /// The `_id` of each result of a query.
+    pub fn ids(&self, query: Query) -> Result<Vec<Value>> {
+        let results = self.deployment.connection.collect(query)?.0;
         results.iter().map(|it| Ok(raw::id(it)?.owned())).collect()
     }
 }
