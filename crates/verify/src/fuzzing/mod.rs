@@ -1,6 +1,7 @@
 //! What fuzz/ runs on this crate's private parsers. Each check panics if its property fails.
 
 mod addresses;
+mod diff_file;
 mod documents;
 mod dynamodb;
 mod export;
@@ -20,6 +21,7 @@ pub const CHECKS: &[(&str, Check)] = &[
     ("rendering", documents::rendering),
     ("differ", documents::differ),
     ("ignored_paths", documents::ignored_paths),
+    ("diff_file", diff_file::diff_file),
     ("json", export::json),
     ("numbers", export::numbers),
     ("dms_names", export::dms_names),

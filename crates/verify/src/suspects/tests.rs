@@ -1,3 +1,5 @@
+use std::fmt::Write;
+
 use bson::{Bson, rawbson, rawdoc};
 
 use super::*;
@@ -60,7 +62,7 @@ fn a_rewritten_file_reads_as_a_clean_one() {
     for file in rewritten {
         assert_eq!(keys(&file), [Value::of(9), Value::of("é")]);
         let mut copy = String::new();
-        each_line(&file[..], |line| Ok(copy += &format!("{line}\n"))).unwrap();
+        each_line(&file[..], |line| Ok(writeln!(copy, "{line}")?)).unwrap();
         assert!(copy.lines().all(|line| line.ends_with('}')) && keys(&copy) == keys(&file));
     }
 }
