@@ -89,6 +89,19 @@ guards! {
     GiveUpOnStalls,
     /// A stream that has stopped moving is given up on.
     GiveUpOnStreams,
+
+    /// Members catch up with each other before a live reading, and one that cannot is unchecked.
+    MembersCatchUp,
+    /// A reading of members that was at no one cluster time is not taken for a snapshot.
+    MembersTellLiveReads,
+    /// Members differ only if many live readings in a row show the same disagreement.
+    MembersConfirm,
+    /// An index that a member is still building is no difference.
+    MembersAwaitBuilds,
+    /// Members that were read in ranges are checked for documents that their indexes lack.
+    MembersCoverage,
+    /// A document that a live scan saw, and a lookup did not, is looked for again.
+    MembersDoubtLookups,
 }
 
 #[cfg(test)]

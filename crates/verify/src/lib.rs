@@ -61,6 +61,7 @@ pub mod engine;
 pub mod fuzzing;
 mod guard;
 pub mod journal;
+pub mod members;
 pub mod model;
 mod request_log;
 mod runtime;

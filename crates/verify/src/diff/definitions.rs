@@ -100,7 +100,7 @@ fn compare_properties(
 }
 
 /// A difference for each place at which a property's two values differ.
-fn narrow(name: &str, values: Sides<Option<Value>>, remarks: &mut Remarks) -> Vec<Kind> {
+pub fn narrow(name: &str, values: Sides<Option<Value>>, remarks: &mut Remarks) -> Vec<Kind> {
     let Some(parts) = split(name, &values) else {
         return vec![Kind::Metadata { property: name.into(), values }];
     };
@@ -128,8 +128,12 @@ fn split(name: &str, values: &Sides<Option<Value>>) -> Option<Vec<Part>> {
 
 /// Whether either side is still building an index. The build can fail, whatever the other side has.
 fn is_unfinished(name: &str, values: &Sides<Option<Value>>) -> bool {
-    let is_building = |index: &Value| matches!(raw::field(&index.bytes, "incomplete"), Ok(Some(_)));
     is_index(name) && values.source.iter().chain(&values.target).any(is_building)
+}
+
+/// Whether an index's definition is marked as being built.
+pub fn is_building(index: &Value) -> bool {
+    matches!(raw::field(&index.bytes, "incomplete"), Ok(Some(_)))
 }
 
 fn is_index(property: &str) -> bool {

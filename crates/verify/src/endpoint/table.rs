@@ -8,6 +8,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::batch::Member;
+use super::feed::Time;
 use super::form::Form;
 use super::stored_order::StoredOrder;
 use crate::model::{Aspect, Namespace, Remark, Value};
@@ -48,6 +49,12 @@ pub trait Table: Send + Sync {
     /// What it can do as a collection on a server, if it is one.
     fn served(&self) -> Option<&dyn Served> {
         None
+    }
+
+    /// The same table with its documents as they were at a cluster time, if its store has such
+    /// times. Its reads fail if the store has no snapshot of that time.
+    fn at(&self, _time: Time) -> Result<Option<Box<dyn Table + '_>>> {
+        Ok(None)
     }
 
     /// What it can do as a file of documents, if it is one.

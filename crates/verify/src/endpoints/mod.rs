@@ -22,6 +22,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 
 pub use self::mongo::doctor::{Checkup, Health, examine};
+pub use self::mongo::members::{ReplicaSets, connect_members};
 pub use self::mongo::{MongoSettings, ReadFrom};
 pub use self::settings::{Convert, DynamoDbSettings, ParquetSettings};
 pub use self::stores::{EXPORT_DEPTH, Store};

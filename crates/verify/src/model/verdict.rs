@@ -67,6 +67,10 @@ pub enum Proof {
     SecondReading,
     /// The user said so.
     Assumed,
+    /// Each piece was read at one cluster time on every member of a replica set.
+    ClusterTime,
+    /// Members of a replica set that were read at different moments gave the same documents.
+    EqualReadings,
 }
 
 /// Everything that a run found out about one collection.

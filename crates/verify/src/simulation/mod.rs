@@ -10,6 +10,7 @@ mod batch;
 mod checker;
 mod endpoint;
 mod feed;
+mod members;
 mod scenario;
 mod store;
 mod time;
@@ -113,15 +114,19 @@ fn a_seed_replays_exactly() {
 fn taking_out_a_guard_makes_a_seed_fail() {
     let mut unnoticed = Vec::new();
     for &guard in Guard::ALL {
+        let first_failure = |seeds: Range<u64>| match format!("{guard:?}").starts_with("Members") {
+            true => members::failures(seeds, &mut Marks::new()).next(),
+            false => failures(seeds, &mut Marks::new()).next(),
+        };
         TAKEN_OUT.set(Some(guard));
-        let failure = failures(0..MOST_SEEDS_FOR_A_GUARD, &mut Marks::new()).next();
+        let failure = first_failure(0..MOST_SEEDS_FOR_A_GUARD);
         TAKEN_OUT.set(None);
         let Some((seed, why)) = failure else {
             unnoticed.push(guard);
             continue;
         };
         println!("{guard:?}: seed {seed}: {why:.70}");
-        assert_eq!(failures([seed], &mut Marks::new()).next(), None, "it fails with the guard too");
+        assert_eq!(first_failure(seed..seed + 1), None, "it fails with the guard too");
     }
     // A second reading backs up the first of these. The other needs a chunk to move onto an orphan
     // in the last moments of a run, which these seeds do not hold.

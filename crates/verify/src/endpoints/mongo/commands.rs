@@ -93,6 +93,9 @@ impl Collection<'_> {
         if let Some(time) = (*self.deployment.not_before.lock()).max(floor).filter(|_| lags) {
             read_concern.append(cstr!("afterClusterTime"), time);
         }
+        if let Some(time) = self.snapshot {
+            read_concern = rawdoc! { "level": "snapshot", "atClusterTime": Timestamp::from(time) };
+        }
         command.append(cstr!("readConcern"), read_concern);
         match piece.map(|it| (&it.condition, it.is_in_stored_order)) {
             Some((Some(_), _)) if self.layout == Layout::Indexed => {

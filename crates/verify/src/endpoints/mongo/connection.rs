@@ -64,6 +64,13 @@ pub struct Connection {
     refuses_read_once: AtomicBool,
 }
 
+/// Where a direct connection to a secondary sends the requests that are meant for a primary.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Secondary {
+    AskItsPrimary,
+    AskItAlone,
+}
+
 /// A command that returns a cursor.
 pub struct Query<'a> {
     pub database: &'a str,
@@ -97,12 +104,25 @@ impl<'a> Query<'a> {
 impl Connection {
     /// Connects and authenticates, so that a wrong address or password is known at once.
     pub fn open(uri: &str, settings: &MongoSettings) -> Result<Self> {
-        Stalled::retry(None, || Self::open_once(uri, settings))
+        let uri::Parsed { options, srv_name } = RUNTIME.block_on(uri::parse(uri))?;
+        let open = || Self::open_once(options.clone(), settings, Secondary::AskItsPrimary);
+        Ok(Self { srv_name, ..Stalled::retry(None, open)? })
     }
 
-    fn open_once(uri: &str, settings: &MongoSettings) -> Result<Self> {
+    /// The same for a direct connection on which every request goes to that one server, even if it
+    /// is a secondary.
+    pub fn to_one_server(mut options: ClientOptions, settings: &MongoSettings) -> Result<Self> {
+        options.selection_criteria = None;
+        let settings = MongoSettings { read_from: None, ..settings.clone() };
+        Stalled::retry(None, || Self::open_once(options.clone(), &settings, Secondary::AskItAlone))
+    }
+
+    fn open_once(
+        mut options: ClientOptions,
+        settings: &MongoSettings,
+        secondary: Secondary,
+    ) -> Result<Self> {
         RUNTIME.block_on(async {
-            let uri::Parsed { mut options, srv_name } = uri::parse(uri).await?;
             let preference = preference(&options, settings.read_from);
             let hosts = uri::hosts(&options);
             // Workers and streams bound the connections, and a stream must never wait for one.
@@ -111,7 +131,8 @@ impl Connection {
                 Watchdog::install(&mut options, preference.clone(), settings.stall_timeout);
             let (reader, mut hello) = greet(&options, &watchdog).await?;
             let mut primary = reader.clone();
-            let is_secondary = hello.get_bool("secondary").unwrap_or(false);
+            let is_secondary = secondary == Secondary::AskItsPrimary
+                && hello.get_bool("secondary").unwrap_or(false);
             if is_secondary {
                 let why =
                     "this member is a secondary, and only its primary can say how far it lags";
@@ -146,7 +167,7 @@ impl Connection {
                 options: options.clone(),
                 preference,
                 hosts,
-                srv_name,
+                srv_name: None,
                 database: options.default_database,
                 hello,
                 tls: options.tls,

@@ -6,6 +6,8 @@ use crate::endpoint::Stalled;
 
 const UNAUTHORIZED: i32 = 13;
 const NAMESPACE_NOT_FOUND: i32 = 26;
+const SNAPSHOT_TOO_OLD: i32 = 239;
+const SNAPSHOT_UNAVAILABLE: i32 = 246;
 /// Atlas's shared tiers give this code to their own refusals, of which a denial is only one.
 const ATLAS_ERROR: i32 = 8000;
 
@@ -21,6 +23,11 @@ impl Refused {
     /// Whether any other query on that collection would be refused too.
     pub fn is_about_access(&self) -> bool {
         matches!(self.code, UNAUTHORIZED | NAMESPACE_NOT_FOUND)
+    }
+
+    /// Whether the same query may work at another cluster time, or at none.
+    pub fn is_about_snapshot(&self) -> bool {
+        matches!(self.code, SNAPSHOT_TOO_OLD | SNAPSHOT_UNAVAILABLE)
     }
 
     /// Whether the user lacks a privilege.

@@ -11,6 +11,7 @@ mod failure;
 mod feed;
 mod health;
 mod indexes;
+pub mod members;
 mod metadata;
 mod open;
 mod operator;
@@ -121,7 +122,10 @@ pub struct Deployment {
 
 impl Deployment {
     pub fn connect(uri: &str, settings: &MongoSettings) -> Result<Self> {
-        let connection = Connection::open(uri, settings)?;
+        Self::over(Connection::open(uri, settings)?, settings)
+    }
+
+    fn over(connection: Connection, settings: &MongoSettings) -> Result<Self> {
         let hashed_here = OnceLock::new();
         let wire_version = connection.hello.get_i32("maxWireVersion")?;
         let is_4_2 = wire_version < WIRE_VERSION_4_4;

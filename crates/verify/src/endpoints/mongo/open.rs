@@ -1,8 +1,8 @@
 //! Learns what there is to know about a collection, in a few round trips.
 
 use std::panic::resume_unwind;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, OnceLock};
 use std::thread;
 
 use anyhow::{Result, ensure};
@@ -79,7 +79,8 @@ impl<'a> Collection<'a> {
             listing: listing.clone(),
             namespace,
             method: deployment.method_for(reading),
-            hashed_here: OnceLock::new(),
+            hashed_here: Arc::default(),
+            snapshot: None,
             facts: Facts::default(),
             writes_at_opening: WriteCounts::default(),
             refuses_tokens: AtomicBool::new(false),

@@ -15,6 +15,7 @@ use super::operator::{self, Operator, WrongAnswer};
 use super::ranges::Layout;
 use super::writes::WriteCounts;
 use crate::endpoint::batch::Member;
+use crate::endpoint::feed::Time;
 use crate::endpoint::stored_order::StoredOrder;
 use crate::endpoint::{
     Account, Content, Digest, DocumentSink, Endpoint, Entry, EntrySink, Facts, Listing, Metadata,
@@ -40,7 +41,9 @@ pub struct Collection<'a> {
     pub method: Arc<Method>,
     pub layout: Layout,
     /// Why this collection is no longer hashed in the server.
-    pub hashed_here: OnceLock<String>,
+    pub hashed_here: Arc<OnceLock<String>>,
+    /// The cluster time that its documents are read at, if that is not the present.
+    pub snapshot: Option<Time>,
     /// Whether the server has refused to give resume tokens for it.
     pub refuses_tokens: AtomicBool,
     pub facts: Facts,
@@ -85,8 +88,8 @@ impl Collection<'_> {
                     &self.deployment.hashed_here,
                     "a server does not have the $bsonHash operator".into(),
                 ),
-                Some(refused) if !refused.is_about_access() => (
-                    &self.hashed_here,
+                Some(refused) if !refused.is_about_access() && !refused.is_about_snapshot() => (
+                    &*self.hashed_here,
                     format!("the server refused to hash (error {})", refused.code),
                 ),
                 _ => return error,
@@ -262,6 +265,17 @@ impl Table for Collection<'_> {
 
     fn served(&self) -> Option<&dyn Served> {
         Some(self)
+    }
+
+    fn at(&self, time: Time) -> Result<Option<Box<dyn Table + '_>>> {
+        // An empty result is always checked, since the collection may have been filled and dropped.
+        let facts = Facts { documents: self.facts.documents.max(1), ..self.facts.clone() };
+        Ok(Some(Box::new(Collection {
+            snapshot: Some(time),
+            hashed_here: self.hashed_here.clone(),
+            facts,
+            ..Collection::new(self.deployment, &self.listing, &self.method.reading)?
+        })))
     }
 
     /// A batch would not know that the server had refused to hash this collection.

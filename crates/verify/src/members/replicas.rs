@@ -1,0 +1,216 @@
+//! One collection, open on every member that has it, and what has been found in it so far.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result};
+use parking_lot::Mutex;
+
+use super::report::MemberDifference;
+use super::roster::{ByMember, MemberId, Roster};
+use super::settle::{Observed, Outcome};
+use super::vote::{Dissent, dissents};
+use crate::endpoint::{Content, Facts, Listing, Reading, Table};
+use crate::guard::Guard;
+use crate::model::report::{Difference, Kind, Tally};
+use crate::model::{Code, Criteria, Namespace, Remarks, Value};
+
+/// How many times, each at a new cluster time, a read is tried as a snapshot.
+const SNAPSHOT_TRIES: u32 = 2;
+
+pub struct Replicas<'a> {
+    pub roster: &'a Roster<'a>,
+    pub namespace: Namespace,
+    pub reading: Reading,
+    pub listings: ByMember<&'a Listing>,
+    pub tables: ByMember<Box<dyn Table + 'a>>,
+    pub findings: Mutex<Findings>,
+}
+
+#[derive(Default)]
+pub struct Findings {
+    pub differences: Tally,
+    pub remarks: Remarks,
+    /// The error after which a member was no longer asked about this collection.
+    pub failures: ByMember<String>,
+    /// How many documents the pieces had.
+    pub documents: ByMember<u64>,
+    /// Whether some documents were read at no one cluster time.
+    pub was_read_live: bool,
+    /// The members that differ from a majority.
+    pub odd_members: BTreeSet<MemberId>,
+    /// Whether the members disagree on something without a majority.
+    pub lacks_majority: bool,
+}
+
+impl<'a> Replicas<'a> {
+    /// Opens the collection, and reports the members that lack it or have another type of it.
+    pub fn open(
+        roster: &'a Roster<'a>,
+        namespace: &Namespace,
+        listed: &'a Outcome<Listing>,
+    ) -> Result<Self> {
+        let mut replicas = Self {
+            roster,
+            namespace: namespace.clone(),
+            reading: Reading::default(),
+            listings: ByMember::new(),
+            tables: ByMember::new(),
+            findings: Mutex::default(),
+        };
+        let (Outcome::Agreed(listed) | Outcome::Different(listed)) = listed else {
+            return Ok(replicas);
+        };
+        let contents = listed.iter().map(|(member, it)| (*member, it.as_ref().map(|it| it.content)));
+        let contents = ByMember::from_iter(contents);
+        for dissent in dissents(&contents) {
+            let values = dissent.of(&contents).map(|_, it| it.map(|it| Value::of(it.name())));
+            replicas.report(&dissent, Kind::Metadata { property: "collection".into(), values })?;
+        }
+        // The members that have the most common type of it are compared further.
+        let present = || contents.values().flatten().copied();
+        let content = present().max_by_key(|content| present().filter(|it| it == content).count());
+        for (member, listing) in listed {
+            let listing = listing.as_ref().filter(|listing| Some(listing.content) == content);
+            replicas.listings.extend(listing.map(|listing| (*member, listing)));
+        }
+        replicas.reading = replicas.reading_for(content == Some(Content::Measurements));
+        replicas.tables = replicas.open_tables(&Vec::from_iter(replicas.listings.keys().copied()));
+        Ok(replicas)
+    }
+
+    /// Members replicate a time series bucket by bucket, so its buckets are what is compared.
+    fn reading_for(&self, is_time_series: bool) -> Reading {
+        let criteria = self.roster.settings().comparison.criteria_for(&self.namespace);
+        if !is_time_series {
+            return Reading { rules: criteria.rules, filter: criteria.filter, ..Reading::default() };
+        }
+        if criteria != Criteria::default() {
+            let text = "its buckets were compared whole, with no filter and no field ignored";
+            self.remark(Code::TimeSeries, text);
+        }
+        Reading { buckets: true, ..Reading::default() }
+    }
+
+    /// Opens it afresh on some members.
+    pub fn open_tables(&self, members: &[MemberId]) -> ByMember<Box<dyn Table + 'a>> {
+        self.without_failures(self.roster.ask(members, |member, server| {
+            server.endpoint().open(self.listings[&member], &self.reading)
+        }))
+    }
+
+    /// The members that it is still being compared on.
+    pub fn members(&self) -> Vec<MemberId> {
+        let findings = self.findings.lock();
+        let mut members = self.roster.present();
+        members.retain(|it| self.tables.contains_key(it) && !findings.failures.contains_key(it));
+        members
+    }
+
+    /// Whether it has documents of its own, on members that can be compared with each other.
+    pub fn has_documents_to_compare(&self) -> bool {
+        self.members().len() > 1 && self.listings.values().all(|it| it.content != Content::Nothing)
+    }
+
+    pub fn facts(&self) -> impl Iterator<Item = &Facts> {
+        self.tables.values().map(|table| table.facts())
+    }
+
+    /// About how many documents will be read.
+    pub fn documents_on_all_members(&self) -> u64 {
+        if self.has_documents_to_compare() { self.facts().map(|it| it.documents).sum() } else { 0 }
+    }
+
+    /// Reads every member at one cluster time, if they can all be read at one of a few fresh times.
+    ///
+    /// A server refuses a snapshot if its history does not reach back that far, if the collection
+    /// was altered since, or for some kinds of collection. Any other failure shows again when the
+    /// members are read live.
+    pub fn read_snapshot<T: Send>(
+        &self,
+        read: impl Fn(MemberId, &dyn Table) -> Result<T> + Sync,
+    ) -> Option<ByMember<T>> {
+        for _ in 0..SNAPSHOT_TRIES {
+            let time = self.roster.snapshot_time()?;
+            let results = self.roster.ask(&self.members(), |member, _| {
+                let table = self.tables[&member].at(time)?.context("it has no snapshots")?;
+                read(member, &*table)
+            });
+            let results = results.into_iter().map(|(member, result)| Ok((member, result?)));
+            if let Ok(values) = results.collect::<Result<_>>() {
+                return Some(values);
+            }
+        }
+        None
+    }
+
+    /// Reads every member as it is now, once they have all caught up.
+    pub fn read_live<T: Send>(
+        &self,
+        read: impl Fn(MemberId, &dyn Table) -> Result<T> + Sync,
+    ) -> Observed<T> {
+        self.roster.catch_up();
+        self.findings.lock().was_read_live = true;
+        let is_snapshot = !Guard::MembersTellLiveReads.is_on();
+        Observed { members: self.ask(&self.members(), read), is_snapshot }
+    }
+
+    /// Reads every member at one cluster time if that is possible, and otherwise live.
+    pub fn read<T: Send>(
+        &self,
+        read: impl Fn(MemberId, &dyn Table) -> Result<T> + Sync,
+    ) -> Observed<T> {
+        match self.read_snapshot(&read) {
+            Some(members) => Observed { members, is_snapshot: true },
+            None => self.read_live(read),
+        }
+    }
+
+    /// Makes a request to some members' tables at once.
+    pub fn ask<T: Send>(
+        &self,
+        members: &[MemberId],
+        request: impl Fn(MemberId, &dyn Table) -> Result<T> + Sync,
+    ) -> ByMember<T> {
+        let ask = |member, _| request(member, &*self.tables[&member]);
+        self.without_failures(self.roster.ask(members, ask))
+    }
+
+    /// Records the failures, which end the comparison of this collection on those members.
+    fn without_failures<T>(&self, results: ByMember<Result<T>>) -> ByMember<T> {
+        let (mut values, mut findings) = (ByMember::new(), self.findings.lock());
+        for (member, result) in results {
+            match result {
+                Ok(value) => _ = values.insert(member, value),
+                Err(error) => _ = findings.failures.insert(member, format!("{error:#}")),
+            }
+        }
+        values
+    }
+
+    pub fn remark(&self, code: Code, text: impl Into<String>) {
+        self.findings.lock().remarks.add(code, text);
+    }
+
+    /// Counts a difference, and passes it on to the observer.
+    pub fn report(&self, dissent: &Dissent, kind: Kind) -> Result<()> {
+        let mut findings = self.findings.lock();
+        findings.differences.add(&kind);
+        if dissent.has_majority {
+            findings.odd_members.extend(&dissent.members.target);
+        } else {
+            findings.lacks_majority = true;
+        }
+        drop(findings);
+        let addresses = |members: &[MemberId]| {
+            members.iter().map(|member| self.roster.address(*member).to_owned()).collect()
+        };
+        let namespace = self.namespace.clone();
+        self.roster.context.observer.found(MemberDifference {
+            difference: Difference { namespace, target_namespace: None, kind },
+            replica_set: self.roster.set.name.clone(),
+            source_members: addresses(&dissent.members.source),
+            target_members: addresses(&dissent.members.target),
+            majority: dissent.has_majority,
+        })
+    }
+}
