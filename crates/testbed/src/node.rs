@@ -109,6 +109,7 @@ pub struct Node {
 }
 
 /// The program, and the arguments that place it in a deployment.
+#[derive(Clone)]
 pub(crate) enum Role {
     Mongod(Vec<String>),
     Mongos { config_servers: String },
@@ -212,6 +213,24 @@ impl Node {
         self.kill()?;
         self.setup = setup.clone();
         self.child = spawn(setup, &self.role, self.port.number, self.folder.path())?;
+        self.wait_until_listening()
+    }
+
+    /// Restarts a replica set's member as a standalone for as long as `work` takes, and then as a
+    /// member again. What `work` writes is not replicated.
+    pub fn while_standalone(&mut self, work: impl FnOnce(&Self)) -> Result<()> {
+        self.restart_cleanly(&Role::Mongod(Vec::new()))?;
+        work(self);
+        self.restart_cleanly(&self.role.clone())
+    }
+
+    fn restart_cleanly(&mut self, role: &Role) -> Result<()> {
+        // After a signal a member waits for 15 seconds. The server closes the connection instead of
+        // answering this.
+        let shutdown = bson::doc! { "shutdown": 1, "force": true, "timeoutSecs": 0 };
+        let _ = self.client()?.database("admin").run_command(shutdown).run();
+        self.stop()?;
+        self.child = spawn(&self.setup, role, self.port.number, self.folder.path())?;
         self.wait_until_listening()
     }
 }

@@ -16,6 +16,7 @@ mod lasting;
 mod limits;
 mod listed;
 mod many;
+mod members;
 mod oplogs;
 mod options;
 mod output;

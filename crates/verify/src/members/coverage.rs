@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use super::documents::{self, Hashes, Purpose};
 use super::explain::Disagreement;
 use super::replicas::Replicas;
-use super::settle::{Holdings, Outcome};
+use super::settle::{Holdings, Outcome, confirmations};
 use super::vote::agree;
 use crate::endpoint::{Entry, Part};
 use crate::guard::Guard;
@@ -34,18 +34,26 @@ pub fn check(replicas: &Replicas) -> Result<()> {
     Ok(())
 }
 
-/// Whether every member's own count, both before and after the ranges, is what they added up to.
+/// Whether the count that each member keeps is what its ranges added up to. Under inserts and deletes
+/// that can be so by chance, so it must be so many times in a row.
 fn ranges_add_up(replicas: &Replicas) -> bool {
-    let (members, read) = (replicas.members(), replicas.findings.lock().documents.clone());
-    let reopened = replicas.open_tables(&members);
-    reopened.iter().all(|(member, later)| {
-        let facts = [replicas.tables[member].facts(), later.facts()];
-        facts.iter().all(|facts| facts.counted && Some(&facts.documents) == read.get(member))
+    let findings = replicas.findings.lock();
+    // Live sums can differ by a write, which could then stand in for a hidden document.
+    let (read, was_read_live) = (findings.documents.clone(), findings.was_read_live);
+    drop(findings);
+    if was_read_live && !agree(&read) {
+        return false;
+    }
+    (0..confirmations()).all(|_| {
+        replicas.roster.catch_up();
+        replicas.open_tables(&replicas.members()).iter().all(|(member, table)| {
+            table.facts().counted && Some(&table.facts().documents) == read.get(member)
+        })
     })
 }
 
 /// Whether the ranges found no document that some member lacks, and a scan at one cluster time
-/// counts as many on every member.
+/// counts as many on every member, and as many as its index has.
 fn counts_agree(replicas: &Replicas) -> bool {
     let found = replicas.findings.lock().differences;
     if found.missing + found.extra > 0 || documents::exceeds_rate_limit(replicas) {
@@ -54,9 +62,11 @@ fn counts_agree(replicas: &Replicas) -> bool {
     let counts = replicas.read_snapshot(|member, table| {
         let count = table.served().context("it is not on a server")?.count_without_index()?;
         replicas.roster.pay(member, count);
-        Ok(count)
+        Ok((count, table.count()?))
     });
-    counts.is_some_and(|counts| agree(&counts))
+    counts.is_some_and(|counts| {
+        agree(&counts) && counts.values().all(|(scanned, indexed)| scanned == indexed)
+    })
 }
 
 /// The keys under which a live scan saw more documents than a later lookup found. Either those were
@@ -88,9 +98,11 @@ impl Doubts {
             self = self.rescan(replicas)?;
         }
         if let Some(Disagreement { key, hashes }) = &self.example {
-            let has_most = |own: &Option<Hashes>| own.iter().flatten().count() == most_copies(hashes);
+            let has_most =
+                |own: &Option<Hashes>| own.iter().flatten().count() == most_copies(hashes);
             let holders = hashes.iter().filter(|(_, own)| has_most(own));
-            let holders = Vec::from_iter(holders.map(|(member, _)| replicas.roster.address(*member)));
+            let holders =
+                Vec::from_iter(holders.map(|(member, _)| replicas.roster.address(*member)));
             let text = format!(
                 "scans of {} keep finding a document with _id {key} that a lookup does not, so the \
                  _id index may be damaged; run validate there",

@@ -63,16 +63,17 @@ fn piece_count(replicas: &Replicas) -> u64 {
     let settings = replicas.roster.settings();
     let chosen = settings.range_size.map_or(PIECE_DOCUMENTS, |size| size.get());
     let documents = chosen.min(allowance(replicas));
-    let pieces = |facts: &Facts| {
-        facts.documents.div_ceil(documents).max(facts.bytes.div_ceil(PIECE_BYTES))
-    };
+    let pieces =
+        |facts: &Facts| facts.documents.div_ceil(documents).max(facts.bytes.div_ceil(PIECE_BYTES));
     replicas.facts().map(pieces).max().unwrap_or(0)
 }
 
 /// The most documents that one worker may read without a pause: its share of a second's limit.
 fn allowance(replicas: &Replicas) -> u64 {
     let settings = replicas.roster.settings();
-    settings.rate_limit.map_or(u64::MAX, |limit| limit.get().div_ceil(settings.workers.get() as u64))
+    settings
+        .rate_limit
+        .map_or(u64::MAX, |limit| limit.get().div_ceil(settings.workers.get() as u64))
 }
 
 /// Whether a query over the whole collection would break the rate limit, unless it is streamed.
@@ -200,7 +201,8 @@ pub fn each_batch_of_disagreements(
     let streams = scans.iter().map(|(member, scan)| Ok((*member, scan.sorted()?)));
     let mut streams = streams.collect::<Result<ByMember<Sorted>>>()?;
     let (mut batch, mut batch_bytes) = (Vec::new(), 0);
-    while let Some(first) = streams.values().filter_map(Sorted::peek).min_by(|a, b| sort::order(*a, *b))
+    while let Some(first) =
+        streams.values().filter_map(Sorted::peek).min_by(|a, b| sort::order(*a, *b))
     {
         let (key, mut hashes) = (first.key.owned(), Holdings::new());
         for (member, stream) in &mut streams {
@@ -271,7 +273,8 @@ fn compare_order(replicas: &Replicas, scans: &ByMember<Scan>) -> Result<()> {
     for dissent in dissents(&orders) {
         if let Some(positions) = first_out_of_order(dissent.representatives())? {
             let values = positions.map(|_, position| Some(position));
-            replicas.report(&dissent, Kind::Metadata { property: "document order".into(), values })?;
+            replicas
+                .report(&dissent, Kind::Metadata { property: "document order".into(), values })?;
         }
     }
     Ok(())

@@ -60,7 +60,8 @@ impl<'a> Replicas<'a> {
         let (Outcome::Agreed(listed) | Outcome::Different(listed)) = listed else {
             return Ok(replicas);
         };
-        let contents = listed.iter().map(|(member, it)| (*member, it.as_ref().map(|it| it.content)));
+        let contents =
+            listed.iter().map(|(member, it)| (*member, it.as_ref().map(|it| it.content)));
         let contents = ByMember::from_iter(contents);
         for dissent in dissents(&contents) {
             let values = dissent.of(&contents).map(|_, it| it.map(|it| Value::of(it.name())));
@@ -82,7 +83,11 @@ impl<'a> Replicas<'a> {
     fn reading_for(&self, is_time_series: bool) -> Reading {
         let criteria = self.roster.settings().comparison.criteria_for(&self.namespace);
         if !is_time_series {
-            return Reading { rules: criteria.rules, filter: criteria.filter, ..Reading::default() };
+            return Reading {
+                rules: criteria.rules,
+                filter: criteria.filter,
+                ..Reading::default()
+            };
         }
         if criteria != Criteria::default() {
             let text = "its buckets were compared whole, with no filter and no field ignored";

@@ -115,7 +115,8 @@ impl<'a> Roster<'a> {
     ) -> ByMember<Result<T>> {
         let threads = NonZeroUsize::new(members.len()).unwrap_or(NonZeroUsize::MIN);
         let results = self.context.runtime.map(threads, members, |&member| {
-            let server = self.set.members[member].server.as_ref().map_err(|why| anyhow!("{why}"))?;
+            let server =
+                self.set.members[member].server.as_ref().map_err(|why| anyhow!("{why}"))?;
             self.with_retries(member, || request(member, &**server))
         });
         let results = members.iter().copied().zip(results);

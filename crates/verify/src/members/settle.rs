@@ -15,8 +15,6 @@ use super::roster::{ByMember, Roster};
 use super::vote::agree;
 use crate::guard::Guard;
 
-/// How many readings in a row make a difference.
-const CONFIRMATIONS: u32 = 10;
 /// After this many readings, whatever is still changing stays unsettled.
 const MOST_READINGS: u32 = 30;
 const PAUSE: Duration = Duration::from_millis(5);
@@ -41,6 +39,11 @@ pub struct Observed<T> {
     pub is_snapshot: bool,
 }
 
+/// How many live readings in a row must be the same before they are believed.
+pub fn confirmations() -> u32 {
+    if Guard::MembersConfirm.is_on() { 10 } else { 1 }
+}
+
 /// Reads some keys until each has an outcome. `read` must make the members catch up before a reading
 /// that is not a snapshot.
 pub fn settle<K: Ord + Clone, V: PartialEq>(
@@ -48,7 +51,6 @@ pub fn settle<K: Ord + Clone, V: PartialEq>(
     mut open: Vec<K>,
     mut read: impl FnMut(&[K]) -> Observed<BTreeMap<K, V>>,
 ) -> BTreeMap<K, Outcome<V>> {
-    let confirmations = if Guard::MembersConfirm.is_on() { CONFIRMATIONS } else { 1 };
     let (mut outcomes, mut streaks) = (BTreeMap::new(), BTreeMap::new());
     for _ in 0..MOST_READINGS {
         if open.is_empty() {
@@ -63,7 +65,7 @@ pub fn settle<K: Ord + Clone, V: PartialEq>(
             };
             if agree(&holdings) {
                 outcomes.insert(key, Outcome::Agreed(holdings));
-            } else if is_snapshot || streak == confirmations {
+            } else if is_snapshot || streak == confirmations() {
                 outcomes.insert(key, Outcome::Different(holdings));
             } else {
                 streaks.insert(key.clone(), (holdings, streak));

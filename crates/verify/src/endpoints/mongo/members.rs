@@ -45,7 +45,9 @@ pub fn connect_members(address: &str, settings: &MongoSettings) -> Result<Replic
         let reply = first.connection.admin_command(doc! { "listShards": 1 });
         let advice = "listing the shards takes the listShards action, which clusterMonitor has";
         let reply = reply.map_err(|error| advise_if_denied(error, advice))?;
-        in_parallel(&Vec::from_iter(topology::documents(&reply, "shards")), |it| connector.shard(it))
+        in_parallel(&Vec::from_iter(topology::documents(&reply, "shards")), |it| {
+            connector.shard(it)
+        })
     } else {
         let name = set_name(first).map(str::to_owned)?;
         if let Some(wanted) = options.repl_set_name.as_ref().filter(|wanted| **wanted != name) {
@@ -108,7 +110,8 @@ impl Connector<'_> {
         let mut members = Vec::from_iter(data_members(&config).map(member));
         members.sort_by_key(|member| member.role);
         for member in members.iter().filter(|member| !member.builds_indexes) {
-            let text = format!("{} builds no indexes, so its own were not compared", member.address);
+            let text =
+                format!("{} builds no indexes, so its own were not compared", member.address);
             remarks.add(Code::NotCompared, text);
         }
         let config_version = integer(&config, "version");

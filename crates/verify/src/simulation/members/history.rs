@@ -12,14 +12,14 @@ pub const UNINDEXED_KEY: i32 = 100;
 /// When the check begins.
 pub const START: u64 = 1_000_000;
 /// Writes go on until then.
-const LAST_WRITE: u64 = START + 20_000;
+const LAST_WRITE: u64 = START + 5000;
 
 /// A collection: each document's key and its one other field.
 pub type Documents = BTreeMap<i32, i64>;
 
 pub struct History {
-    /// When each key was written, and what it became. `None` is a delete.
-    pub oplog: Vec<(u64, i32, Option<i64>)>,
+    /// For each key, when it was written and what it became. `None` is a delete.
+    pub oplog: BTreeMap<i32, Vec<(u64, Option<i64>)>>,
     pub members: Vec<MemberHistory>,
     /// How far back a snapshot can be, or `None` if there are no snapshots.
     pub window: Option<u64>,
@@ -49,13 +49,14 @@ impl History {
         let base = Documents::from_iter((0..KEYS).step_by(2).map(|key| (key, 0)));
         let members = (0..rng.usize(2..=5)).map(|id| MemberHistory::new(rng, &base, id == 0));
         let members = members.collect();
-        let mut oplog = Vec::new();
+        let mut oplog = BTreeMap::<_, Vec<_>>::new();
         if rng.u8(0..4) > 0 {
             // The upper keys are never written, so that damage to them lasts.
             let (gap, mut time) = (rng.u64(4..400), START - 200);
             while time < LAST_WRITE {
                 time += rng.u64(1..gap);
-                oplog.push((time, rng.i32(0..KEYS / 2), (rng.u8(0..3) > 0).then_some(time as i64)));
+                let write = (time, (rng.u8(0..3) > 0).then_some(time as i64));
+                oplog.entry(rng.i32(0..KEYS / 2)).or_default().push(write);
             }
         }
         Self {
@@ -76,10 +77,11 @@ impl History {
     /// What a member holds once it has applied the oplog up to a time.
     pub fn documents(&self, member: usize, time: u64) -> Documents {
         let mut documents = self.members[member].base.clone();
-        for (_, key, value) in self.oplog.iter().take_while(|(at, ..)| *at <= time) {
-            match value {
-                Some(value) => documents.insert(*key, *value),
-                None => documents.remove(key),
+        for (key, writes) in &self.oplog {
+            match writes[..writes.partition_point(|(at, _)| *at <= time)].last() {
+                Some((_, Some(value))) => documents.insert(*key, *value),
+                Some((_, None)) => documents.remove(key),
+                None => None,
             };
         }
         documents

@@ -59,10 +59,15 @@ impl SimulatedServer {
         let (member, mut indexes) = (&history.members[self.id], Properties::new());
         if let Some(begun) = history.index_build.filter(|begun| *begun <= applied) {
             let is_building = applied < begun + member.build_time;
-            let index = if is_building { rawdoc! { "incomplete": true } } else { rawdoc! {} };
+            let index = if is_building {
+                rawdoc! { "incomplete": true }
+            } else {
+                rawdoc! {}
+            };
             indexes.insert("index built".into(), Value::of(index));
         }
-        indexes.extend(member.has_extra_index.then(|| ("index extra".into(), Value::of(rawdoc! {}))));
+        indexes
+            .extend(member.has_extra_index.then(|| ("index extra".into(), Value::of(rawdoc! {}))));
         Metadata { aspects: [(Aspect::Indexes, Ok(indexes))].into(), ..Metadata::default() }
     }
 }
@@ -131,7 +136,7 @@ impl SimulatedTable<'_> {
             Part::Range(from, to) => {
                 (number(from).unwrap_or(0)..number(to).unwrap_or(i64::MAX)).contains(&key.into())
             }
-            Part::Points(points) => points.contains(&Value::of(key)),
+            Part::Points(points) => points.iter().any(|it| it.bytes == key.to_le_bytes()),
         };
         for keys in [0..KEYS / 4, KEYS / 4..i32::MAX] {
             let applied = self.server.answer()?;
@@ -143,8 +148,8 @@ impl SimulatedTable<'_> {
             assert!(time <= applied, "a snapshot was asked for that the member has not reached");
             ensure!(applied - time <= history.window.unwrap_or(0), "the snapshot is too old");
             for (&key, &value) in history.documents(self.server.id, time).range(keys) {
-                let document = rawdoc! { "_id": key, "value": value }.into_bytes();
-                found.extend(is_selected(key).then(|| (Value::of(key), document)));
+                let document = || rawdoc! { "_id": key, "value": value }.into_bytes();
+                found.extend(is_selected(key).then(|| (Value::of(key), document())));
             }
         }
         self.server.world.reads.lock()[self.server.id] += found.len() as u64;
@@ -158,7 +163,7 @@ impl Table for SimulatedTable<'_> {
     }
 
     fn count(&self) -> Result<u64> {
-        self.count_without_index()
+        Ok(self.read(&Part::Range(Some(Value::of(0)), None))?.len() as u64)
     }
 
     fn digest(&self, part: &Part, read: &dyn Fn(u64)) -> Result<Digest> {

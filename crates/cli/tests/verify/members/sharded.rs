@@ -1,0 +1,36 @@
+//! The members of each shard of a cluster.
+
+use bson::{doc, rawdoc};
+
+use super::*;
+
+#[test]
+fn each_shard_is_compared_within_itself() {
+    let mut cluster = Deployment::sharded(&loaded(), &vec![vec![loaded(); 2]; 2]).unwrap();
+    let shop = Place::new(&cluster, "shop");
+    shop.admin(doc! { "enableSharding": "shop", "primaryShard": "shard0" });
+    shop.admin(doc! { "shardCollection": "shop.c", "key": { "_id": 1 } });
+    shop.admin(doc! { "split": "shop.c", "middle": { "_id": 100 } });
+    shop.admin(doc! { "moveChunk": "shop.c", "find": { "_id": 100 }, "to": "shard1" });
+    shop.insert("c", numbered(200));
+    // An orphan is replicated like any other document.
+    Place::new(&cluster.shards[1], "shop").insert("c", [rawdoc! { "_id": 1 }]);
+    let outcome = members(&shop.uri, &["--range-size=30"]);
+    expect(&outcome, &[]);
+    let counts = [0, 1].map(|shard| {
+        let collection = &outcome.report["replica_sets"][shard]["collections"][0];
+        collection["documents"][cluster.shards[shard].nodes[1].address()].as_u64()
+    });
+    assert_eq!(counts, [Some(100), Some(101)]);
+
+    tamper(&mut cluster.shards[1], 1, "shop", |shop| shop.set("c", 150, doc! { "n": 0 }));
+    let outcome = members(&shop.uri, &[]);
+    expect(&outcome, &["c changed 150"]);
+    assert_eq!(outcome.differences[0]["replica_set"], "shard1");
+    assert!(text(&shop.uri, &[]).contains("shard1"));
+
+    cluster.shards[1].nodes.iter_mut().for_each(|node| node.kill().unwrap());
+    let outcome = members(&format!("{}&serverSelectionTimeoutMS=1000", shop.uri), &[]);
+    let states = [0, 1].map(|shard| &outcome.exits(2).report["replica_sets"][shard]["state"]);
+    assert_eq!(states, ["same", "unchecked"]);
+}
