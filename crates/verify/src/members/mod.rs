@@ -25,8 +25,6 @@ mod settle;
 mod vote;
 
 use std::num::NonZeroUsize;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -45,7 +43,7 @@ const SETS_AT_ONCE: NonZeroUsize = NonZeroUsize::new(4).unwrap();
 
 /// Hears from a check as it goes.
 pub trait Observer: Sync {
-    /// The check now expects to read this many documents, on all members together.
+    /// The check is about to read about this many more documents, on all members together.
     fn planned(&self, documents: u64);
 
     /// It has read this many more documents.
@@ -76,7 +74,6 @@ struct Context<'a> {
     scope: Scope,
     observer: &'a dyn Observer,
     runtime: &'a dyn Runtime,
-    planned_documents: AtomicU64,
 }
 
 impl Check<'_> {
@@ -90,7 +87,7 @@ impl Check<'_> {
         let began = runtime.wall_clock();
         let scope = Scope::new(&self.settings.comparison.selection, Sides::new(|_| self.database))?;
         let context =
-            Context { check: self, scope, observer, runtime, planned_documents: AtomicU64::new(0) };
+            Context { check: self, scope, observer, runtime };
         let sets = runtime.map(SETS_AT_ONCE, self.sets, |set| check_set(&context, set));
         Ok(Report::new(&context, began, sets.into_iter().collect::<Result<_>>()?))
     }
@@ -108,7 +105,7 @@ fn check_set(context: &Context, set: &ReplicaSet) -> Result<SetReport> {
     roster.catch_up();
 
     let documents = collections.iter().map(Replicas::documents_on_all_members).sum();
-    context.observer.planned(context.planned_documents.fetch_add(documents, Relaxed) + documents);
+    context.observer.planned(documents);
     let plans = roster.share(&collections, |replicas| Ok(documents::plan(replicas)))?;
     let mut pieces = Vec::new();
     for (replicas, parts) in collections.iter().zip(&plans) {
