@@ -23,6 +23,14 @@ pub fn path() -> impl TypedValueParser<Value = PathBuf> {
         .try_map(|path| if is_uri(&path) { Err("it needs a path") } else { Ok(path) })
 }
 
+/// The path of a diff file to write.
+pub fn diff_path() -> impl TypedValueParser<Value = PathBuf> {
+    path().try_map(|path| match path.as_os_str() == "-" {
+        true => Err("it needs a file, since the report goes to standard output"),
+        false => Ok(path),
+    })
+}
+
 /// Whole seconds, from one to a day's.
 pub fn seconds() -> impl TypedValueParser<Value = Duration> {
     value_parser!(u64).range(1..=86_400).map(Duration::from_secs)

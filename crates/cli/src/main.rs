@@ -4,6 +4,7 @@ mod commands;
 mod input;
 mod log;
 mod passwords;
+mod summary;
 mod text;
 
 use std::io::{self, Write};

@@ -1,14 +1,16 @@
 //! The wording and layout that the commands share.
 
+use std::borrow::Cow;
 use std::fmt::Debug;
 use std::io::{self, Write};
+use std::path::Path;
 
 use bsonhash_verify::model::report::{Change, Difference, FieldChange, Kind};
 use bsonhash_verify::model::{Namespace, Side, Value};
 use indicatif::HumanCount;
 use tabwriter::TabWriter;
 
-/// Keys and definitions can be of any size. The diff file has them whole.
+/// Keys, names and definitions can be of any size. The diff file has them whole.
 const LONGEST_VALUE: usize = 200;
 
 /// Escapes what would let a name move the cursor, start a line or reverse the text after it.
@@ -16,6 +18,7 @@ pub fn printable(text: &str) -> String {
     let mut escaped = String::new();
     for character in text.chars() {
         if character.is_control()
+            || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}')
             || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
         {
             escaped.extend(character.escape_default());
@@ -67,12 +70,30 @@ pub fn tally(counts: &[(u64, &str)]) -> String {
     found.reduce(|a, b| format!("{a}, {b}")).unwrap_or("-".into())
 }
 
-fn brief(value: &Value) -> String {
-    let mut text = value.to_string();
-    if let Some((end, _)) = text.char_indices().nth(LONGEST_VALUE) {
-        text.replace_range(end.., "...");
+/// A value in Extended JSON, or the start of a long one.
+pub fn brief(value: &Value) -> String {
+    cut(&value.to_string()).into()
+}
+
+/// A text, or the start of a long one.
+pub fn cut(text: &str) -> Cow<'_, str> {
+    match text.char_indices().nth(LONGEST_VALUE) {
+        Some((end, _)) => format!("{}...", &text[..end]).into(),
+        None => text.into(),
     }
-    text
+}
+
+/// What is said of something that this side lacks and the other has.
+pub fn lacked_by(side: Side) -> &'static str {
+    match side {
+        Side::Source => "extra on the target",
+        Side::Target => "missing from the target",
+    }
+}
+
+/// Whether a property is a path within an index or an option.
+pub fn is_within_definition(property: &str) -> bool {
+    property.contains(": ")
 }
 
 /// A document's position, which is a long, as a plain number.
@@ -106,8 +127,7 @@ pub fn difference(Difference { namespace, kind, .. }: &Difference) -> String {
                 brief(source),
                 brief(target)
             ),
-            // A path within an index or an option.
-            (Some(only), None) | (None, Some(only)) if property.contains(": ") => {
+            (Some(only), None) | (None, Some(only)) if is_within_definition(property) => {
                 let side = if values.source.is_some() { Side::Source } else { Side::Target };
                 let (only, other) = (brief(only), side.other());
                 format!(
@@ -121,8 +141,9 @@ pub fn difference(Difference { namespace, kind, .. }: &Difference) -> String {
     format!("{namespace}: {what}")
 }
 
-fn field(FieldChange { path, change, types }: &FieldChange) -> String {
-    let path = if path.is_empty() { "the document" } else { path };
+/// How a field differs, without its values.
+pub fn field(FieldChange { path, change, types }: &FieldChange) -> String {
+    let path = cut(if path.is_empty() { "the document" } else { path });
     let (source, target) = (types.source.unwrap_or_default(), types.target.unwrap_or_default());
     match change {
         Change::Missing => format!("{path} ({source}) is missing"),
@@ -134,6 +155,14 @@ fn field(FieldChange { path, change, types }: &FieldChange) -> String {
         Change::CutShort => format!("{path} is cut short on the target"),
         Change::More => "and more".into(),
     }
+}
+
+/// The line that ends a list of differences which leaves some out.
+pub fn unshown(count: u64, diff_file: Option<&Path>) -> Option<String> {
+    (count > 0).then(|| match diff_file {
+        Some(path) => format!("and {} more in {}", HumanCount(count), path.display()),
+        None => format!("and {} more; --diff-file lists them all", HumanCount(count)),
+    })
 }
 
 pub fn counted(count: u64, noun: &str) -> String {

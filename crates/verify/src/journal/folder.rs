@@ -9,7 +9,7 @@ use std::{fmt, io, thread};
 use anyhow::{Context, Result, bail, ensure};
 use rusqlite::{Connection, OpenFlags};
 
-use super::Unusable;
+use super::{Unusable, key_logs};
 use super::database::{APPLICATION, FORMAT, create_tables};
 use super::migration::OLDEST_FORMAT;
 
@@ -20,6 +20,14 @@ const WAL_FILES: [&str; 2] = ["state.db-wal", "state.db-shm"];
 const RUN_LOCK: &str = "verify.lock";
 /// Held by `cutover` for as long as it waits, so a request cannot outlive whoever made it.
 const CUTOVER_LOCK: &str = "cutover.lock";
+
+/// Whether a file is named as a lock, a key log, the database or one of SQLite's files beside that.
+fn has_reserved_name(file: &Path) -> bool {
+    let name = file.file_name().unwrap_or_default().to_string_lossy();
+    [RUN_LOCK, CUTOVER_LOCK].contains(&&*name)
+        || name.starts_with(DATABASE)
+        || key_logs::unit_of(&name).is_some()
+}
 
 #[derive(Clone)]
 pub struct Folder(PathBuf);
@@ -39,10 +47,15 @@ impl Folder {
         self.0.join(DATABASE).try_exists().with_context(|| self.cannot_use())
     }
 
+    /// Whether a path is one of its files, by any name, or is where a run may make one.
     pub fn owns(&self, path: &Path) -> bool {
         let identity = |path: &Path| fs::metadata(path).ok().map(|it| (it.dev(), it.ino()));
-        let mut files = [DATABASE, RUN_LOCK, CUTOVER_LOCK].into_iter().chain(WAL_FILES);
-        identity(path).is_some_and(|it| files.any(|name| identity(&self.0.join(name)) == Some(it)))
+        let is_same = |a: &Path, b: &Path| identity(a).is_some_and(|it| identity(b) == Some(it));
+        let is_in_folder = std::path::absolute(path)
+            .is_ok_and(|path| path.parent().is_some_and(|parent| is_same(parent, &self.0)));
+        let mut files = fs::read_dir(&self.0).into_iter().flatten().flatten().map(|it| it.path());
+        (is_in_folder && has_reserved_name(path))
+            || files.any(|file| has_reserved_name(&file) && is_same(&file, path))
     }
 
     /// Takes the folder for a run, and makes an empty state if it has none.

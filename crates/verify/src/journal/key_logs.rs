@@ -25,6 +25,12 @@ pub struct KeyLogs {
     open: Mutex<BTreeMap<(Id, Side), SharedLog>>,
 }
 
+/// The unit whose log a file of this name is, if it is one.
+pub fn unit_of(name: &str) -> Option<Id> {
+    let (unit, side) = name.strip_prefix(PREFIX)?.split_once('.')?;
+    unit.parse().ok().filter(|_| Side::BOTH.iter().any(|it| it.to_string() == side))
+}
+
 impl KeyLogs {
     pub fn new(folder: SpoolFolder) -> Self {
         Self { folder, open: Mutex::default() }
@@ -48,10 +54,6 @@ impl KeyLogs {
         self.open.lock().retain(|(unit, _), _| units.contains(unit));
         for file in self.folder.chosen().map(fs::read_dir).transpose()?.into_iter().flatten() {
             let file = file?;
-            let unit_of = |name: &str| {
-                let (unit, side) = name.strip_prefix(PREFIX)?.split_once('.')?;
-                unit.parse().ok().filter(|_| Side::BOTH.iter().any(|it| it.to_string() == side))
-            };
             if file.file_name().to_str().and_then(unit_of).is_some_and(|it| !units.contains(&it)) {
                 fs::remove_file(file.path())?;
             }

@@ -13,6 +13,7 @@ mod folder;
 mod key_logs;
 mod keys;
 mod migration;
+mod open_differences;
 mod queue;
 mod remote;
 mod status;

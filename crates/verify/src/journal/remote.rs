@@ -7,7 +7,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::database::{Database, get};
-use super::{Activity, Concluded, Conclusion, Folder, Status, migration, status};
+use super::open_differences::{self, Cursor};
+use super::{Activity, AgedDifference, Concluded, Conclusion, Folder, Status, migration, status};
 use crate::runtime::wall_clock;
 
 const LOOK_EVERY: Duration = Duration::from_millis(25);
@@ -38,6 +39,30 @@ impl Remote {
             migration::view_as_current(sql)?;
             status::read(sql, running, is_starting, copy_lag.as_secs())
         })
+    }
+
+    /// Visits every open difference, until `visit` fails. They are pending or lasting as they were
+    /// for `status`. No transaction is open during a visit, so a slow one does not hold up the run.
+    pub fn each_difference(
+        &self,
+        status: &Status,
+        mut visit: impl FnMut(AgedDifference) -> Result<()>,
+    ) -> Result<()> {
+        let mut next = Some(Cursor::start());
+        while let Some(cursor) = next {
+            let page = self.database.read(|sql| {
+                migration::view_as_current(sql)?;
+                open_differences::read(sql, cursor, status.aging)
+            })?;
+            page.differences.into_iter().try_for_each(&mut visit)?;
+            next = page.next;
+        }
+        Ok(())
+    }
+
+    /// Whether a path is one of the state folder's own files.
+    pub fn owns(&self, path: &Path) -> bool {
+        self.folder.owns(path)
     }
 
     /// Tells the run that writes have stopped, and waits for it to end. If this process ends

@@ -99,6 +99,32 @@ pub struct Status {
     pub held_by_copier: Vec<Difference>,
     /// When history was lost.
     pub notes: Vec<String>,
+    /// How its differences were told apart.
+    #[serde(skip)]
+    pub(super) aging: Aging,
+}
+
+/// Tells lasting differences from those that may yet clear by themselves.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Aging {
+    /// A difference that was found after this time may be replication lag.
+    lasting: u64,
+    /// Whether a copier may still be at work.
+    is_following: bool,
+}
+
+impl Aging {
+    /// Reads a row that has [`COLUMNS`], `since` and [`NAMES`].
+    pub fn read(self, row: &Row) -> Result<AgedDifference> {
+        let (difference, since) = (difference(row)?, row.get("since")?);
+        let held_by_copier = self.is_following && is_held_by_copier(&difference.kind);
+        Ok(AgedDifference {
+            difference,
+            age_seconds: seconds_since(since),
+            pending: held_by_copier || since > self.lasting,
+            held_by_copier,
+        })
+    }
 }
 
 /// One collection as it stands.
@@ -161,6 +187,9 @@ pub struct AgedDifference {
     pub age_seconds: u64,
     /// Whether it may still be replication lag.
     pub pending: bool,
+    /// Whether it is a definition that looks as a copier keeps it until it commits.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub held_by_copier: bool,
 }
 
 fn seconds_since(time: u64) -> u64 {
@@ -198,14 +227,8 @@ pub fn read(sql: &Connection, running: bool, is_starting: bool, copy_lag: u64) -
         FROM (SELECT * FROM sorted WHERE NOT (expired OR held) ORDER BY since LIMIT ?2)
         JOIN collections c ON c.id = collection ORDER BY since"
     );
-    let oldest_differences = all(sql, &listed, (&held_ids, LISTED), |row| {
-        let since = row.get("since")?;
-        Ok(AgedDifference {
-            difference: difference(row)?,
-            age_seconds: seconds_since(since),
-            pending: since > lasting,
-        })
-    })?;
+    let aging = Aging { lasting, is_following };
+    let oldest_differences = all(sql, &listed, (&held_ids, LISTED), |row| aging.read(row))?;
     let heard = concluded.as_ref().map_or(activity.updated_at, |it| it.at);
     let is_scanned = |it: &CollectionStatus| it.scanned_percent == 100 && it.problem.is_none();
     Ok(Status {
@@ -220,10 +243,12 @@ pub fn read(sql: &Connection, running: bool, is_starting: bool, copy_lag: u64) -
         oldest_differences,
         held_by_copier: held.into_iter().take(LISTED).map(|(_, held)| held).collect(),
         notes: get(sql, "notes")?.unwrap_or_default(),
+        aging,
     })
 }
 
-const NAMES: &str = "source_name, nullif(target_name, source_name) AS other_name";
+/// The columns that name a difference's collection.
+pub(super) const NAMES: &str = "source_name, nullif(target_name, source_name) AS other_name";
 
 fn difference(row: &Row) -> Result<Difference> {
     let (namespace, target_namespace) = (row.get("source_name")?, row.get("other_name")?);

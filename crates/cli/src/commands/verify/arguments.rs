@@ -133,7 +133,7 @@ pub struct Verify {
     pub(super) follow: bool,
 
     /// Write every difference to this file, as JSON Lines
-    #[arg(long, value_name = "FILE", value_parser = diff_path(), help_heading = OUTPUT)]
+    #[arg(long, value_name = "FILE", value_parser = input::diff_path(), help_heading = OUTPUT)]
     pub(super) diff_file: Option<PathBuf>,
 
     /// Print the report as JSON
@@ -181,13 +181,6 @@ fn parse_filter(text: &str) -> Result<RawDocumentBuf> {
     let query = Bson::try_from(json)
         .map_err(|error| anyhow!(error.message.unwrap_or_else(|| error.kind.to_string())))?;
     Ok(RawDocumentBuf::try_from(query.as_document().context("a query is an object")?)?)
-}
-
-fn diff_path() -> impl TypedValueParser<Value = PathBuf> {
-    input::path().try_map(|path| match path.as_os_str() == "-" {
-        true => Err("it needs a file, since the report goes to standard output"),
-        false => Ok(path),
-    })
 }
 
 impl Verify {

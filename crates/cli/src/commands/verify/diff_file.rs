@@ -1,17 +1,17 @@
 //! The diff file: a line of JSON for every difference.
 
-use std::fs::File;
+use std::fs::{File, TryLockError};
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bsonhash_verify::endpoints::EXPORT_DEPTH;
-use bsonhash_verify::model::report::Difference;
 use bsonhash_verify::model::{Side, Sides};
 use same_file::is_same_file;
+use serde::Serialize;
 
 /// These go out at once, for whoever watches the file or interrupts the run. A flood is buffered.
 const PROMPT_LINES: u64 = 10_000;
@@ -30,12 +30,17 @@ impl DiffFile {
                 "the diff file would overwrite part of the {side}"
             );
         }
-        let file = File::create(path).with_context(|| cannot_write(path))?;
+        Self::at(path)
+    }
+
+    /// Makes or empties the file. The caller has made sure that it is none of its inputs.
+    pub fn at(path: &Path) -> Result<Self> {
+        let file = open_alone(path).with_context(|| cannot_write(path))?;
         let writer = Mutex::new(BufWriter::with_capacity(64 << 10, file));
         Ok(Self { path: path.into(), writer, lines: AtomicU64::new(0) })
     }
 
-    pub fn write(&self, difference: &Difference) -> Result<()> {
+    pub fn write(&self, difference: &impl Serialize) -> Result<()> {
         let mut line = serde_json::to_vec(difference)?;
         line.push(b'\n');
         let written = self.writer.lock().expect("no worker panics").write_all(&line);
@@ -57,6 +62,20 @@ impl DiffFile {
         });
         finished.with_context(|| cannot_write(&self.path))
     }
+}
+
+/// Opens a file, and empties it once it holds its lock. A run with a state keeps its diff file open
+/// until the end, and would write over the start of what `status` had put there.
+fn open_alone(path: &Path) -> Result<File> {
+    let file = File::options().write(true).create(true).truncate(false).open(path)?;
+    if file.metadata()?.is_file() {
+        // A file system without locks is no reason to refuse.
+        if let Err(TryLockError::WouldBlock) = file.try_lock() {
+            bail!("another bsonhash is writing it; name another file");
+        }
+        file.set_len(0)?;
+    }
+    Ok(file)
 }
 
 fn cannot_write(path: &Path) -> String {

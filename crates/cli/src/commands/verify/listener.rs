@@ -11,26 +11,39 @@ use indicatif::HumanCount;
 use super::Output;
 use super::diff_file::DiffFile;
 use super::progress::Progress;
+use crate::summary::{Differences, SCREENFUL};
 use crate::text;
 
-/// How many differences the report shows. The diff file has them all.
-const SHOWN: usize = 20;
+/// How many differences the JSON report lists. The diff file has them all.
+const LISTED: usize = 20;
 
 pub struct Listener {
     pub progress: Progress,
     pub diff_file: Option<DiffFile>,
-    pub first_differences: Mutex<Vec<Difference>>,
+    pub found: Mutex<Found>,
     /// Whether the stores' own counts are printed at once, as they are before a scan of DynamoDB.
     pub tells_estimates: bool,
     /// Whether each difference is printed at once, as it is while an export is followed.
     pub tells_differences: bool,
 }
 
+/// What the reports need of the differences so far.
+#[derive(Default)]
+pub struct Found {
+    first: Vec<Difference>,
+    all: Differences,
+}
+
 impl Listener {
     pub fn finish(self, report: Report) -> Result<Output> {
         self.diff_file.map(DiffFile::finish).transpose()?;
-        let first_differences = self.first_differences.into_inner().expect("no worker panics");
-        Ok(Output { exit_code: report.verdict.exit_code(), report, first_differences })
+        let Found { first, all } = self.found.into_inner().expect("no worker panics");
+        Ok(Output {
+            exit_code: report.verdict.exit_code(),
+            first_differences: first,
+            summary: all.summarize(&report.collections, SCREENFUL),
+            report,
+        })
     }
 }
 
@@ -64,9 +77,10 @@ impl Observer for Listener {
             self.diff_file.iter().try_for_each(DiffFile::flush)?;
         }
         self.progress.count_difference();
-        let mut first = self.first_differences.lock().expect("no worker panics");
-        if first.len() < SHOWN {
-            first.push(difference);
+        let mut found = self.found.lock().expect("no worker panics");
+        found.all.add(&difference, 0);
+        if found.first.len() < LISTED {
+            found.first.push(difference);
         }
         Ok(())
     }

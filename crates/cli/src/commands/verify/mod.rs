@@ -26,11 +26,12 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 
 pub use self::arguments::Verify;
-use self::diff_file::DiffFile;
+pub use self::diff_file::DiffFile;
 use self::listener::Listener;
 use self::progress::Progress;
 use super::ticker::Ticker;
 use crate::log;
+use crate::summary::Summary;
 
 /// What the command prints.
 #[derive(Serialize)]
@@ -39,6 +40,8 @@ struct Output {
     report: Report,
     exit_code: u8,
     first_differences: Vec<Difference>,
+    #[serde(skip)]
+    summary: Summary,
 }
 
 impl Verify {
@@ -101,7 +104,7 @@ impl Verify {
         let listener = Listener {
             diff_file: self.diff_file.as_deref().map(create).transpose()?,
             progress: if self.follow { Progress::hidden() } else { Progress::start() },
-            first_differences: Mutex::default(),
+            found: Mutex::default(),
             tells_estimates: store == Some(Store::DynamoDb),
             tells_differences: is_trailing,
         };

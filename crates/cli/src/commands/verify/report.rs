@@ -4,20 +4,21 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::Path;
 
-use bsonhash_verify::model::report::{CollectionReport, Report};
+use bsonhash_verify::model::report::{CollectionReport, Report, Tally};
 use bsonhash_verify::model::verdict::Verdict;
-use bsonhash_verify::model::{Level, Remarks, Side};
+use bsonhash_verify::model::{Code, Level, Namespace, Side};
 use indicatif::HumanCount;
 
 use super::Output;
-use crate::text::{self, counted, difference, paragraph, printable};
+use crate::summary::{self, Attention, HANDFUL, SCREENFUL};
+use crate::text::{self, counted, paragraph, printable};
 
 pub(super) fn write(
     output: &Output,
     diff_file: Option<&Path>,
     out: &mut impl Write,
 ) -> io::Result<()> {
-    let report = &output.report;
+    let Output { report, summary, .. } = output;
     paragraph(
         out,
         Side::BOTH.map(|side| {
@@ -34,63 +35,83 @@ pub(super) fn write(
         }),
     )?;
     let headings = ["COLLECTION", "STATE", "SOURCE", "TARGET", "DIFFERENCES"];
-    text::table(out, headings, report.collections.iter().map(row))?;
+    let rows = summary::rows(&report.collections, &summary.absent_databases);
+    text::table(out, headings, rows.into_iter().map(row))?;
 
-    let total: u64 = report.collections.iter().map(|it| it.differences.total()).sum();
-    let unshown = HumanCount(total - output.first_differences.len() as u64);
-    let rest = (unshown.0 > 0).then(|| match diff_file {
-        Some(path) => format!("and {unshown} more in {}", path.display()),
-        None => format!("and {unshown} more; --diff-file lists them all"),
-    });
-    paragraph(out, output.first_differences.iter().map(difference).chain(rest))?;
-
-    let of_run = labelled(&report.remarks).map(|(label, remark)| format!("{label}: {remark}"));
-    paragraph(out, remarks_on(&report.collections).chain(of_run))?;
+    paragraph(out, summary.causes.iter().cloned())?;
+    let rest = text::unshown(summary.unshown, diff_file);
+    paragraph(out, summary.examples.iter().map(|(_, line)| line.clone()).chain(rest))?;
+    paragraph(out, remarks(report))?;
 
     writeln!(out, "Scope: {}.", printable(&report.scope))?;
     writeln!(out, "Never compared: {}.", report.never_compared)?;
-    writeln!(out, "{}", verdict(report, total))
+    writeln!(out, "{}", verdict(report))
 }
 
-fn row(collection: &CollectionReport) -> [String; 5] {
-    let CollectionReport { namespace, target_namespace, documents, differences, .. } = collection;
-    let [source, target] =
-        Side::BOTH.map(|side| documents.map_or("-".into(), |it| HumanCount(it[side]).to_string()));
-    let found = text::tally(&[
-        (differences.missing, "missing"),
-        (differences.extra, "extra"),
-        (differences.changed, "changed"),
-        (differences.metadata, "metadata"),
-        (differences.expired, "expired on one side"),
-    ]);
-    let names = text::names(namespace, target_namespace.as_ref());
-    [names, text::state(collection.state), source, target, found]
-}
+impl summary::Collection for CollectionReport {
+    fn names(&self) -> (&Namespace, Option<&Namespace>) {
+        (&self.namespace, self.target_namespace.as_ref())
+    }
 
-fn labelled(remarks: &Remarks) -> impl Iterator<Item = (&str, &str)> {
-    [("not checked", Level::Problem), ("partial", Level::Caveat), ("note", Level::Note)]
-        .into_iter()
-        .flat_map(|(label, level)| remarks.texts(level).map(move |remark| (label, remark)))
-}
-
-/// One cause, such as a server that stopped, can touch thousands of collections. It is said once.
-fn remarks_on(collections: &[CollectionReport]) -> impl Iterator<Item = String> {
-    let mut subjects = BTreeMap::<_, Vec<_>>::new();
-    for collection in collections {
-        for remark in labelled(&collection.remarks) {
-            subjects.entry(remark).or_default().push(collection.namespace.to_string());
+    fn attention(&self) -> Attention {
+        match self.state {
+            Verdict::Different => Attention::Different,
+            Verdict::Unchecked => Attention::Failed,
+            Verdict::Partial => Attention::InDoubt,
+            Verdict::Same => Attention::None,
         }
     }
-    subjects.into_iter().map(|((label, remark), names)| {
-        if names.len() > 1 && names.len() == collections.len() {
-            format!("{label}: every collection above: {remark}")
-        } else {
-            format!("{label}: {}: {remark}", names.join(", "))
+
+    fn size(&self) -> (u64, u64) {
+        (self.differences.total(), self.documents.map_or(0, |it| it.source))
+    }
+}
+
+fn row((name, collections): (String, Vec<&CollectionReport>)) -> [String; 5] {
+    let [source, target] = Side::BOTH.map(|side| {
+        let counts = collections.iter().flat_map(|it| it.documents).map(|it| it[side]);
+        counts.reduce(|a, b| a + b).map_or("-".into(), |sum| HumanCount(sum).to_string())
+    });
+    let sum = |count: fn(Tally) -> u64| collections.iter().map(|it| count(it.differences)).sum();
+    let found = text::tally(&[
+        (sum(|it| it.missing), "missing"),
+        (sum(|it| it.extra), "extra"),
+        (sum(|it| it.changed), "changed"),
+        (sum(|it| it.metadata), "metadata"),
+        (sum(|it| it.expired), "expired on one side"),
+    ]);
+    [name, text::state(collections[0].state), source, target, found]
+}
+
+/// The problems, caveats and notes. One that collections share is said once. Past a screenful, only
+/// a few of each code are listed, so that no code hides another.
+fn remarks(report: &Report) -> impl Iterator<Item = String> {
+    let mut subjects = BTreeMap::<_, Vec<_>>::new();
+    for collection in &report.collections {
+        for remark in collection.remarks.iter() {
+            subjects.entry(remark).or_default().push(&collection.namespace);
         }
+    }
+    let mut by_code = BTreeMap::<Code, Vec<_>>::new();
+    for remark in report.remarks.iter() {
+        by_code.entry(remark.code).or_default().push(remark.text.clone());
+    }
+    for (remark, names) in subjects {
+        let names = summary::shared_by(&names, report.collections.len());
+        by_code.entry(remark.code).or_default().push(format!("{names}: {}", remark.text));
+    }
+    let fits = by_code.values().map(Vec::len).sum::<usize>() <= SCREENFUL;
+    by_code.into_iter().flat_map(move |(code, texts)| {
+        let label = match code.level() {
+            Level::Problem => "not checked",
+            Level::Caveat => "partial",
+            Level::Note => "note",
+        };
+        summary::at_most(if fits { SCREENFUL } else { HANDFUL }, label, texts)
     })
 }
 
-fn verdict(report: &Report, differences: u64) -> String {
+fn verdict(report: &Report) -> String {
     let collections = || report.collections.iter();
     let all = counted(collections().len() as u64, "collection");
     let documents =
@@ -114,6 +135,7 @@ fn verdict(report: &Report, differences: u64) -> String {
             "Verdict: unchecked. No difference found, but not everything could be checked.".into()
         }
         Verdict::Different => {
+            let differences = collections().map(|it| it.differences.total()).sum();
             let differing = collections().filter(|it| it.state == Verdict::Different).count();
             let unchecked = if has_problems { ", and not everything could be checked" } else { "" };
             format!(
