@@ -68,3 +68,5 @@ mod runtime;
 mod simulation;
 mod sort;
 pub mod suspects;
+
+pub use self::diff::fields::{Fields, each_change};

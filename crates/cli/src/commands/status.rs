@@ -145,7 +145,8 @@ fn gaps(status: &journal::Status) -> Vec<String> {
             format!("{} to read again at the cutover", counted(rescans, "collection")),
         ),
         (
-            !status.running && !has_ended || status.running && status.silent_seconds > LONGEST_SILENCE,
+            !status.running && !has_ended
+                || status.running && status.silent_seconds > LONGEST_SILENCE,
             format!("nothing has been watched for {}", span(status.silent_seconds)),
         ),
     ];

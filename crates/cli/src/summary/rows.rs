@@ -53,7 +53,8 @@ pub fn rows<'a, C: Collection>(
         };
         if listed.len() > most + 1 {
             let rest = Vec::from_iter(listed.drain(most..).flat_map(|(_, members)| members));
-            let noun = if rest.len() == collections.len() { "collection" } else { "other collection" };
+            let noun =
+                if rest.len() == collections.len() { "collection" } else { "other collection" };
             listed.push((counted(rest.len() as u64, noun), rest));
         }
         rows.append(&mut listed);

@@ -8,7 +8,9 @@ use crate::{command, run};
 
 #[test]
 fn help_shows_examples_and_usage_errors_give_2() {
-    for subcommand in "verify status cutover doctor exec module patch sum completions".split(' ') {
+    for subcommand in
+        "verify status cutover show doctor exec module patch sum completions".split(' ')
+    {
         let help = run(&[subcommand, "--help"], b"");
         assert!(help.status == 0 && help.stdout.contains(&format!("  bsonhash {subcommand} ")));
     }

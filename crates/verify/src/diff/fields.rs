@@ -1,6 +1,7 @@
 //! Names the fields in which two documents differ.
 
 use std::collections::{HashMap, VecDeque};
+use std::ops::ControlFlow;
 
 use anyhow::Result;
 use bsonhash::{Element, Elements, FieldOrder, elements, type_name};
@@ -14,17 +15,43 @@ const MOST_CHANGES: usize = 20;
 /// The most fields of an object that are held in memory to match them by name.
 const MOST_FIELDS: usize = 10_000;
 
+/// What each side has at a path.
+pub type Fields<'a> = Sides<Option<Value<&'a [u8]>>>;
+
 /// Where two well-formed documents differ under the rules. Empty only if they do not.
 pub fn changes(documents: Sides<&[u8]>, rules: &Rules) -> Result<Vec<FieldChange>> {
+    let mut changes = Vec::new();
+    each_change(documents, rules, |path, change, values| {
+        if changes.len() == MOST_CHANGES {
+            let types = Sides::default();
+            changes.push(FieldChange { path: String::new(), change: Change::More, types });
+            return ControlFlow::Break(());
+        }
+        let types = values.map(|_, value| value.and_then(|value| type_name(value.kind)));
+        changes.push(FieldChange { path: path.into(), change, types });
+        ControlFlow::Continue(())
+    })?;
+    Ok(changes)
+}
+
+/// Visits each place where two well-formed documents differ under the rules, with its dotted path
+/// and both sides' values, until `visit` has enough. It visits none only if they do not differ.
+pub fn each_change(
+    documents: Sides<&[u8]>,
+    rules: &Rules,
+    visit: impl FnMut(&str, Change, Fields) -> ControlFlow<()>,
+) -> Result<()> {
     let (source, target) = (rules.strip(documents.source)?, rules.strip(documents.target)?);
-    let mut walk = Walk { field_order: rules.field_order, changes: Vec::new() };
+    let mut walk = Walk { field_order: rules.field_order, visit, last_answer: None };
     let [source, target] =
-        [&source, &target].map(|bytes| Value { kind: OBJECT, bytes: &bytes[..] });
-    walk.values("", Some(source), Some(target))?;
-    if walk.changes.is_empty() && rules.hash(documents.source)? != rules.hash(documents.target)? {
-        walk.record("", Change::Value, Sides::new(|_| Some(OBJECT)));
+        [&source, &target].map(|bytes| Some(Value { kind: OBJECT, bytes: &bytes[..] }));
+    walk.values("", source, target)?;
+    if walk.last_answer.is_none()
+        && rules.hash(documents.source)? != rules.hash(documents.target)?
+    {
+        walk.record("", Change::Value, Sides { source, target });
     }
-    Ok(walk.changes)
+    Ok(())
 }
 
 /// Whether a server and the client could disagree on what is left of this document.
@@ -35,19 +62,21 @@ pub fn repeats_ignored_name(document: &[u8], rules: &Rules) -> bool {
     })
 }
 
-struct Walk {
+struct Walk<V> {
     field_order: FieldOrder,
-    changes: Vec<FieldChange>,
+    visit: V,
+    /// What `visit` last returned, if it has been called.
+    last_answer: Option<ControlFlow<()>>,
 }
 
-impl Walk {
-    fn record(&mut self, path: &str, change: Change, kinds: Sides<Option<u8>>) {
-        if self.changes.len() < MOST_CHANGES {
-            let types = Sides::new(|side| kinds[side].and_then(type_name));
-            self.changes.push(FieldChange { path: path.into(), change, types });
-        } else if self.changes.len() == MOST_CHANGES {
-            let types = Sides::default();
-            self.changes.push(FieldChange { path: String::new(), change: Change::More, types });
+impl<V: FnMut(&str, Change, Fields) -> ControlFlow<()>> Walk<V> {
+    fn is_done(&self) -> bool {
+        self.last_answer == Some(ControlFlow::Break(()))
+    }
+
+    fn record(&mut self, path: &str, change: Change, values: Fields) {
+        if !self.is_done() {
+            self.last_answer = Some((self.visit)(path, change, values));
         }
     }
 
@@ -57,17 +86,17 @@ impl Walk {
         source: Option<Value<&[u8]>>,
         target: Option<Value<&[u8]>>,
     ) -> Result<()> {
-        let kinds = Sides { source: source.map(|it| it.kind), target: target.map(|it| it.kind) };
+        let values = Sides { source, target };
         match (source, target) {
             _ if source == target => {}
-            (_, None) => self.record(path, Change::Missing, kinds),
-            (None, _) => self.record(path, Change::Extra, kinds),
-            _ if kinds.source != kinds.target => self.record(path, Change::Type, kinds),
-            (Some(source), Some(target)) if source.is_nested() => {
-                let walk = if source.kind == ARRAY { Self::arrays } else { Self::objects };
-                walk(self, path, elements(source.bytes)?, elements(target.bytes)?)?;
-            }
-            _ => self.record(path, Change::Value, kinds),
+            (_, None) => self.record(path, Change::Missing, values),
+            (None, _) => self.record(path, Change::Extra, values),
+            (Some(source), Some(target)) => match source.kind {
+                kind if kind != target.kind => self.record(path, Change::Type, values),
+                ARRAY => self.arrays(path, elements(source.bytes)?, elements(target.bytes)?)?,
+                OBJECT => self.objects(path, Sides { source, target })?,
+                _ => self.record(path, Change::Value, values),
+            },
         }
         Ok(())
     }
@@ -79,21 +108,16 @@ impl Walk {
         source: Option<Element>,
         target: Option<Element>,
     ) -> Result<()> {
-        if source == target || self.changes.len() > MOST_CHANGES {
+        if source == target || self.is_done() {
             return Ok(());
         }
         let dot = if parent.is_empty() { "" } else { "." };
         let path = format!("{parent}{dot}{}", String::from_utf8_lossy(name));
-        if let (Some(source), Some(target)) = (source, target)
-            && source.name != target.name
-        {
-            self.record(
-                &path,
-                Change::ArrayKey,
-                Sides { source: Some(source.kind), target: Some(target.kind) },
-            );
+        let values = Sides { source, target }.map(|_, element| element.map(Value::from));
+        if source.zip(target).is_some_and(|(source, target)| source.name != target.name) {
+            self.record(&path, Change::ArrayKey, values);
         }
-        self.values(&path, source.map(Value::from), target.map(Value::from))
+        self.values(&path, values.source, values.target)
     }
 
     fn arrays(&mut self, path: &str, mut source: Elements, mut target: Elements) -> Result<()> {
@@ -109,8 +133,9 @@ impl Walk {
         Ok(())
     }
 
-    fn objects(&mut self, path: &str, source: Elements, target: Elements) -> Result<()> {
-        let (mut source, mut target) = (source.peekable(), target.peekable());
+    fn objects(&mut self, path: &str, objects: Sides<Value<&[u8]>>) -> Result<()> {
+        let mut source = elements(objects.source.bytes)?.peekable();
+        let mut target = elements(objects.target.bytes)?.peekable();
         while let (Some(&Ok(ours)), Some(&Ok(theirs))) = (source.peek(), target.peek())
             && ours.name == theirs.name
         {
@@ -120,7 +145,7 @@ impl Walk {
         }
 
         // From here on, the nth field of a name goes with the other side's nth.
-        let objects = Sides::new(|_| Some(OBJECT));
+        let objects = objects.map(|_, object| Some(object));
         let mut rest: Vec<_> =
             target.take(MOST_FIELDS).map(|it| it.map(Some)).collect::<Result<_, _>>()?;
         if rest.len() == MOST_FIELDS {

@@ -120,6 +120,17 @@ pub enum Content {
     Nothing,
 }
 
+impl Content {
+    /// What MongoDB calls such a collection.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Documents => "collection",
+            Self::Measurements | Self::Buckets => "timeseries",
+            Self::Nothing => "view",
+        }
+    }
+}
+
 /// How both sides read a collection.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Reading {

@@ -161,13 +161,7 @@ impl Match {
     /// type of collection, is added to `differences`.
     pub fn comparable(&self, differences: &mut Vec<Kind>) -> Result<Option<Sides<&Listing>>> {
         ensure!(!self.is_hidden, "its database could not be listed");
-        let types = Sides::new(|side| {
-            self.listings[side].as_ref().map(|listing| match listing.content {
-                Content::Documents => "collection",
-                Content::Measurements | Content::Buckets => "timeseries",
-                Content::Nothing => "view",
-            })
-        });
+        let types = Sides::new(|side| self.listings[side].as_ref().map(|it| it.content.name()));
         if types.source != types.target {
             let values = types.map(|_, name| name.map(Value::of));
             differences.push(Kind::Metadata { property: "collection".into(), values });

@@ -9,9 +9,9 @@ use std::{fmt, io, thread};
 use anyhow::{Context, Result, bail, ensure};
 use rusqlite::{Connection, OpenFlags};
 
-use super::{Unusable, key_logs};
 use super::database::{APPLICATION, FORMAT, create_tables};
 use super::migration::OLDEST_FORMAT;
+use super::{Unusable, key_logs};
 
 const DATABASE: &str = "state.db";
 /// SQLite's write-ahead log, and its index.

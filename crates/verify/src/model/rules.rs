@@ -53,7 +53,7 @@ impl Rules {
     }
 
     /// The document without its ignored fields.
-    pub(crate) fn strip<'a>(&self, document: &'a [u8]) -> Result<Cow<'a, [u8]>> {
+    pub fn strip<'a>(&self, document: &'a [u8]) -> Result<Cow<'a, [u8]>> {
         if self.ignored.0.is_empty() {
             return Ok(document.into());
         }

@@ -3,6 +3,7 @@
 mod control;
 mod faults;
 mod following;
+mod listing;
 mod resuming;
 mod run;
 mod seeded;
