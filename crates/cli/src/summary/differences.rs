@@ -143,7 +143,9 @@ impl Differences {
         if unshown == 0 {
             examples.sort_by_key(|it| (Reverse(it.age_seconds), it.number));
         } else {
-            lines.extend(causes.iter().map(|(subject, text, cause)| line(*subject, text, cause)));
+            // One absent database is said once, among the examples.
+            let told = causes.iter().filter(|it| it.0 != Subject::Database || it.2.count > 1);
+            lines.extend(told.map(|(subject, text, cause)| line(*subject, text, cause)));
             let others = (known - causes.len()) as u64;
             let bound = if has_forgotten { "at least " } else { "" };
             lines.extend(
@@ -202,7 +204,7 @@ fn causes_of(kind: &Kind) -> Vec<(Subject, String)> {
         Kind::Extra(_) => of_document(text::lacked_by(Side::Source)),
         Kind::Expired(_) => of_document("expired on one side"),
         Kind::Changed { fields, .. } if fields.is_empty() => {
-            of_document("changed in fields that are not known")
+            of_document("changed, with no fields named")
         }
         Kind::Changed { fields, .. } => {
             let named = fields.iter().filter(|field| field.change != Change::More);

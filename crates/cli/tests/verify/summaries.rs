@@ -52,6 +52,7 @@ fn many_collections_and_differences_are_summed_up_and_no_cause_is_hidden() {
     has_line(&report, "shop.orders different 3,000 3,001 1 extra, 3,000 changed");
     has_line(&report, "100 other collections same 200 200 -");
     has_line(&report, "database gone: each of its 100 collections in scope is missing");
+    assert_eq!(report.matches("database").count(), 1 + report.matches("config databases").count());
     has_line(&report, "qty was long and is int: 3,000 documents in shop.orders, such as {");
     has_line(&report, "shop.lost: collection is missing from the target");
     has_line(&report, r#"shop.orders: {"$numberInt":"3000"} is extra on the target"#);

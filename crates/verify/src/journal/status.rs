@@ -208,7 +208,8 @@ pub fn read(sql: &Connection, running: bool, is_starting: bool, copy_lag: u64) -
     let is_following = activity.follow && concluded.is_none();
     let lasting = match is_following {
         true => wall_clock().saturating_sub(copy_lag.saturating_add(own_lag).saturating_mul(1000)),
-        false => wall_clock(),
+        // SQLite's integers are signed.
+        false => i64::MAX as u64,
     };
     let held = if is_following { held_by_copier(sql)? } else { Vec::new() };
     let held_ids = serde_json::to_string(&Vec::from_iter(held.iter().map(|(id, _)| id)))?;

@@ -58,7 +58,8 @@ pub fn show(
             _ => ("is now the same".into(), Outcome::Same),
         };
         printer.heading(&subject, &finding, outcome)?;
-        if outcome == Outcome::Different {
+        let is_said = property == "collection" && (source.is_none() || target.is_none());
+        if outcome == Outcome::Different && !is_said {
             let values = Sides { source: &source, target: &target };
             printer.values("", values.map(|_, value| value.as_ref().map(Value::borrowed)))?;
         }

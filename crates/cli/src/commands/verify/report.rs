@@ -137,6 +137,7 @@ fn verdict(report: &Report) -> String {
         Verdict::Different => {
             let differences = collections().map(|it| it.differences.total()).sum();
             let differing = collections().filter(|it| it.state == Verdict::Different).count();
+            let differing = HumanCount(differing as u64);
             let unchecked = if has_problems { ", and not everything could be checked" } else { "" };
             format!(
                 "Verdict: different. Found {} in {differing} of {all}{unchecked}.",
