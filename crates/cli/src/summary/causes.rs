@@ -74,8 +74,7 @@ impl Causes {
         example: impl Fn() -> Arc<Example>,
     ) -> u64 {
         if self.table.len() == CAPACITY {
-            self.table = self.take_commonest(CAPACITY / 2).into_iter().collect();
-            self.has_forgotten = true;
+            self.forget_rarer_half();
         }
         let cause = self.table.entry(wording).or_insert_with(|| Cause {
             count: 0,
@@ -94,6 +93,13 @@ impl Causes {
         cause.collections.resize(cause.collections.len().max(word + 1), 0);
         cause.collections[word] |= 1 << bit;
         cause.count - 1
+    }
+
+    fn forget_rarer_half(&mut self) {
+        let mut ranks = Vec::from_iter(self.table.values().map(Cause::rank));
+        let (_, median, _) = ranks.select_nth_unstable(CAPACITY / 2);
+        self.table.retain(|_, cause| cause.rank() < *median);
+        self.has_forgotten = true;
     }
 
     pub fn len(&self) -> usize {
