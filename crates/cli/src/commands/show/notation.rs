@@ -1,12 +1,16 @@
 //! Writes BSON values much as mongosh does, so that each shows its type. It reads their bytes, since
 //! the `bson` crate refuses invalid UTF-8 and drops repeated names.
 
+use std::ops::Range;
+
 use bson::spec::ElementType;
 use bson::{DateTime, Decimal128};
 use bsonhash::{Element, elements};
 use bsonhash_verify::model::Value;
 
 const UUID_SUBTYPE: u8 = 4;
+/// The years 0 to 9999, in milliseconds since 1970. The `bson` crate misprints other dates.
+const FOUR_DIGIT_YEARS: Range<i64> = -62_167_219_200_000..253_402_300_800_000;
 
 pub fn of(value: Value<&[u8]>) -> String {
     let mut text = String::new();
@@ -69,7 +73,7 @@ fn scalar(Value { kind, bytes }: Value<&[u8]>) -> Option<String> {
         }
         (ElementType::String, [_, _, _, _, text @ .., 0]) => format!("\"{}\"", escaped(text)),
         (ElementType::ObjectId, _) => format!("ObjectId(\"{}\")", hex::encode(bytes)),
-        (ElementType::DateTime, _) => {
+        (ElementType::DateTime, _) if FOUR_DIGIT_YEARS.contains(&long()?) => {
             format!("ISODate(\"{}\")", DateTime::from_millis(long()?).try_to_rfc3339_string().ok()?)
         }
         (ElementType::Binary, [16, 0, 0, 0, UUID_SUBTYPE, uuid @ ..]) => {
