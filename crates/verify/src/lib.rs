@@ -69,3 +69,5 @@ mod runtime;
 mod simulation;
 mod sort;
 pub mod suspects;
+
+pub use self::diff::fields::{Fields, each_change};

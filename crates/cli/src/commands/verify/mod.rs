@@ -28,12 +28,13 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 
 pub use self::arguments::Verify;
-use self::diff_file::DiffFile;
+pub use self::diff_file::DiffFile;
 use self::listener::Listener;
 use self::progress::Progress;
 use self::replacement::Replacement;
 use super::ticker::Ticker;
 use crate::log;
+use crate::summary::Summary;
 
 /// What the command prints.
 #[derive(Serialize)]
@@ -42,6 +43,8 @@ struct Output {
     report: Report,
     exit_code: u8,
     first_differences: Vec<Difference>,
+    #[serde(skip)]
+    summary: Summary,
 }
 
 impl Verify {
@@ -111,7 +114,7 @@ impl Verify {
         let listener = Listener {
             diff_file: diff_path.map(create).transpose()?,
             progress: if self.follow { Progress::hidden() } else { Progress::start() },
-            first_differences: Mutex::default(),
+            found: Mutex::default(),
             tells_estimates: store == Some(Store::DynamoDb),
             tells_differences: is_trailing,
         };
