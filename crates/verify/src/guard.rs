@@ -39,6 +39,10 @@ guards! {
     RescanReplaced,
     /// A collection with a new UUID is scanned again.
     RescanNewUuid,
+    /// A collection whose own filter or rules have changed is scanned again.
+    RescanNewRules,
+    /// A collection that a run leaves out is forgotten before any stream moves on.
+    ForgetLeftOut,
     /// Everything is scanned again when a stream has lost its history.
     RescanAfterLostHistory,
     /// A changed collection whose keys cannot be rechecked is scanned again.

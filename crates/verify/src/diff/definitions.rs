@@ -10,12 +10,11 @@ use std::collections::BTreeSet;
 
 use self::paths::Part;
 use crate::endpoint::{Metadata, Properties};
+use crate::model::acceptance::{PATH_SEPARATOR, PropertyDifference};
 use crate::model::namespace::Scope;
 use crate::model::report::Kind;
 use crate::model::{Aspect, Code, Comparison, Remarks, Side, Sides, Value, raw};
 
-/// Stands between an index or an option and a path within it.
-const PATH_SEPARATOR: &str = ": ";
 /// The `expireAfterSeconds` with which a copier keeps documents from expiring on the target.
 const HELD_TTL: f64 = i32::MAX as f64;
 /// The largest size that a capped collection can have, which mongosync gives it on the target.
@@ -27,7 +26,7 @@ pub fn compare(
     comparison: &Comparison,
     scope: &Scope,
     remarks: &mut Remarks,
-) -> Vec<Kind> {
+) -> Vec<PropertyDifference> {
     let mut differences = Vec::new();
     for aspect in comparison.aspects() {
         let known = Sides::new(|side| metadata[side].aspects.get(&aspect));
@@ -60,7 +59,7 @@ pub fn compare(
         && !comparison.ignored_aspects.contains(&Aspect::Options)
     {
         let values = Sides { source, target }.map(|_, name| Some(Value::of(name.to_string())));
-        differences.push(Kind::Metadata { property: "option viewOn".into(), values });
+        differences.push(PropertyDifference::whole(Metadata::VIEW_ON, values));
     }
     differences
 }
@@ -70,7 +69,7 @@ fn compare_properties(
     metadata: Sides<&Metadata>,
     comparison: &Comparison,
     remarks: &mut Remarks,
-) -> Vec<Kind> {
+) -> Vec<PropertyDifference> {
     let mut differences = Vec::new();
     for name in BTreeSet::from_iter(properties.source.keys().chain(properties.target.keys())) {
         let values = Sides::new(|side| properties[side].get(name).cloned());
@@ -87,7 +86,7 @@ fn compare_properties(
             let text = format!("only the {side} has {name}, which its shard key needs");
             remarks.add(Code::NotCompared, text);
         } else if is_uneven || is_unfinished(name, &values) {
-            differences.push(Kind::Metadata { property: name.clone(), values });
+            differences.push(PropertyDifference::whole(name, values));
         } else if rewrites::is_added_time_series_index(name, &values, metadata) {
             let text =
                 format!("only the target has {name}, which servers from 6.3 add to a time series");
@@ -100,9 +99,9 @@ fn compare_properties(
 }
 
 /// A difference for each place at which a property's two values differ.
-fn narrow(name: &str, values: Sides<Option<Value>>, remarks: &mut Remarks) -> Vec<Kind> {
+fn narrow(name: &str, values: Sides<Option<Value>>, remarks: &mut Remarks) -> Vec<PropertyDifference> {
     let Some(parts) = split(name, &values) else {
-        return vec![Kind::Metadata { property: name.into(), values }];
+        return vec![PropertyDifference::whole(name, values)];
     };
     let mut differences = Vec::new();
     for part in parts {
@@ -111,8 +110,8 @@ fn narrow(name: &str, values: Sides<Option<Value>>, remarks: &mut Remarks) -> Ve
                 format!("{name} has another 2dsphereIndexVersion, as a newer server gives it");
             remarks.add(Code::Rewritten, text);
         } else {
-            let property = format!("{name}{PATH_SEPARATOR}{}", part.path);
-            differences.push(Kind::Metadata { property, values: part.values });
+            let Part { path, values } = part;
+            differences.push(PropertyDifference { property: name.into(), path, values });
         }
     }
     differences

@@ -11,7 +11,6 @@ use super::{
     Account, Converted, Digest, DocumentSink, Entry, EntrySink, Facts, Part, ScanSink, Served,
     Table, Version,
 };
-use crate::model::report::{Change, FieldChange};
 use crate::model::{Rules, Side, Sides, Value};
 use crate::sort::spool::Spool;
 
@@ -51,18 +50,6 @@ impl Stored for Box<dyn Table + '_> {
 
     fn version(&self) -> Result<Version> {
         (**self).version()
-    }
-}
-
-/// In a form a number's value chooses between a long and a double, so neither is the store's type.
-pub(crate) fn forget_number_types(field: &mut FieldChange) {
-    let types = field.types;
-    field.types = Sides::new(|side| match types[side] {
-        Some("long" | "double") => Some("number"),
-        other => other,
-    });
-    if field.change == Change::Type && field.types.source == field.types.target {
-        field.change = Change::Value;
     }
 }
 

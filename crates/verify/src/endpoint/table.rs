@@ -232,6 +232,18 @@ pub struct Metadata {
     pub uneven: BTreeSet<String>,
 }
 
+impl Metadata {
+    /// What reports call [`Self::view_on`].
+    pub(crate) const VIEW_ON: &str = "option viewOn";
+
+    /// Whether it has a property, or has an aspect that could not be read.
+    pub(crate) fn may_have(&self, property: &str) -> bool {
+        let mut aspects = self.aspects.values();
+        aspects.any(|aspect| aspect.as_ref().map_or(true, |all| all.contains_key(property)))
+            || (property == Self::VIEW_ON && self.view_on.is_some())
+    }
+}
+
 /// Values by name.
 pub type Properties = BTreeMap<String, Value>;
 

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 
 use super::Context;
 use crate::endpoint::{Content, Listing};
-use crate::model::report::Kind;
+use crate::model::acceptance::PropertyDifference;
 use crate::model::{Code, Namespace, Remark, Remarks, Side, Sides, Value, tool_data};
 
 const NOTHING_SHARED: &str = "no selected collection has the same name on both sides; if the copy \
@@ -143,33 +143,63 @@ fn check_selection(context: &Context, matches: &[Match], remarks: &mut Remarks) 
     if matches.is_empty() && remarks.problem().is_none() {
         remarks.add(Code::NothingSelected, "neither side has a collection to compare");
     } else if !matches.is_empty() && !matches.iter().any(is_shared) {
-        remarks.add(Code::NothingShared, NOTHING_SHARED);
+        // With every collection accepted on its own side, no difference is left to fail the run.
+        let is_accepted = |matched: &Match| {
+            let comparison = &context.settings.comparison;
+            let mut acceptances = comparison.acceptances_for(&matched.names.source);
+            let difference = matched.types();
+            acceptances.any(|(_, acceptance)| acceptance.subject.covers_property(&difference))
+        };
+        let is_hopeless = matches.iter().all(is_accepted);
+        let code = if is_hopeless { Code::NothingSelected } else { Code::NothingShared };
+        remarks.add(code, NOTHING_SHARED);
     }
 }
 
+/// Fails if a rule or an acceptance is for no collection, since that is a mistake in its pattern.
+pub fn refuse_idle_rules(context: &Context, matches: &[Match]) -> Result<()> {
+    let comparison = &context.settings.comparison;
+    let rules = comparison.namespace_rules.iter().map(|it| (&it.pattern, &it.origin));
+    let acceptances = comparison.acceptances.iter().map(|it| (&it.pattern, &it.origin));
+    for (pattern, origin) in rules.chain(acceptances) {
+        ensure!(
+            matches.iter().any(|it| pattern.matches(&it.names.source)),
+            "{origin}: {pattern} matches no selected collection on either side"
+        );
+    }
+    Ok(())
+}
+
 impl Match {
-    /// Both listings, if they can be compared. A side that lacks the collection, or that has another
-    /// type of collection, is added to `differences`.
-    pub fn comparable(&self, differences: &mut Vec<Kind>) -> Result<Option<Sides<&Listing>>> {
-        ensure!(!self.is_hidden, "its database could not be listed");
+    /// The type of collection that each side has, if it has one.
+    fn types(&self) -> PropertyDifference {
         let types = Sides::new(|side| {
             self.listings[side].as_ref().map(|listing| match listing.content {
-                Content::Documents => "collection",
-                Content::Measurements | Content::Buckets => "timeseries",
-                Content::Nothing => "view",
+                Content::Documents => Value::of("collection"),
+                Content::Measurements | Content::Buckets => Value::of("timeseries"),
+                Content::Nothing => Value::of("view"),
             })
         });
-        if types.source != types.target {
-            let values = types.map(|_, name| name.map(Value::of));
-            differences.push(Kind::Metadata { property: "collection".into(), values });
-        }
+        PropertyDifference::whole(PropertyDifference::COLLECTION, types)
+    }
+
+    /// Both listings, if they can be compared. A side that lacks the collection, or that has another
+    /// type of collection, is added to `differences`.
+    pub fn comparable(
+        &self,
+        differences: &mut Vec<PropertyDifference>,
+    ) -> Result<Option<Sides<&Listing>>> {
+        ensure!(!self.is_hidden, "its database could not be listed");
+        let types = self.types();
+        let is_same_type = types.values.source == types.values.target;
+        differences.extend((!is_same_type).then_some(types));
         let Sides { source: Some(source), target: Some(target) } = &self.listings else {
             return Ok(None);
         };
         let is_readable =
             |it: &Listing| matches!(it.content, Content::Documents | Content::Measurements);
         let is_comparable =
-            types.source == types.target || (is_readable(source) && is_readable(target));
+            is_same_type || (is_readable(source) && is_readable(target));
         Ok(is_comparable.then_some(Sides { source, target }))
     }
 }

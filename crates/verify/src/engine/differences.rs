@@ -60,19 +60,20 @@ impl Scheduler<'_, '_> {
         self.report(names, left_over)
     }
 
-    /// Makes differences count, and tells the observer of them.
+    /// Makes differences count, and tells the observer of them, unless they are accepted.
     pub(super) fn report(
         &mut self,
         names: &Sides<Namespace>,
         found: impl IntoIterator<Item = Kind>,
     ) -> Result<()> {
-        let mut found = found.into_iter().peekable();
-        if found.peek().is_none() {
+        let mut found = Vec::from_iter(found);
+        found.retain(|kind| !self.accept(names, kind));
+        if found.is_empty() {
             return Ok(());
         }
         let first = || (names.clone(), Tally::default());
         let (_, tally) = self.tallies.entry(names.target.clone()).or_insert_with(first);
-        found.try_for_each(|kind| {
+        found.into_iter().try_for_each(|kind| {
             tally.add(&kind);
             match kind {
                 Kind::Expired(_) => Ok(()),

@@ -11,8 +11,8 @@ use super::pair::Pair;
 use super::reader::Progress;
 use super::unit::KindSink;
 use crate::diff::fields;
+use crate::endpoint::Entry;
 use crate::endpoint::form::Form;
-use crate::endpoint::{Entry, normalized};
 use crate::model::report::{Change, FieldChange, Kind};
 use crate::model::{Side, Sides, Value, raw};
 
@@ -91,15 +91,26 @@ impl<'p, 'a> Explainer<'p, 'a> {
     }
 
     fn changes(&self, documents: Sides<&[u8]>) -> Result<Vec<FieldChange>> {
-        let rules = &self.pair.reading.rules;
-        let Some(form) = &self.form else { return fields::changes(documents, rules) };
+        let Some(form) = &self.form else { return self.changed_fields(documents) };
         if form.is_cut_short(documents.target)? {
             let types = Sides::new(|_| bsonhash::type_name(raw::OBJECT));
             return Ok(vec![FieldChange { path: String::new(), change: Change::CutShort, types }]);
         }
         let shaped = form.reconcile(documents)?;
-        let mut changes = fields::changes(Sides::new(|side| &shaped[side][..]), rules)?;
-        changes.iter_mut().for_each(normalized::forget_number_types);
+        let mut changes = self.changed_fields(Sides::new(|side| &shaped[side][..]))?;
+        // In a form a number's value chooses between these, so neither is the store's type.
+        changes.iter_mut().for_each(|change| change.forget_types(&["long", "double"]));
+        Ok(changes)
+    }
+
+    fn changed_fields(&self, documents: Sides<&[u8]>) -> Result<Vec<FieldChange>> {
+        let rules = &self.pair.reading.rules;
+        let normal = Sides::new(|side| rules.normalize_numbers(documents[side])).transpose()?;
+        let mut changes = fields::changes(Sides::new(|side| &normal[side][..]), rules)?;
+        if rules.compares_numbers_by_value() {
+            let numbers = ["int", "long", "double", "decimal"];
+            changes.iter_mut().for_each(|change| change.forget_types(&numbers));
+        }
         Ok(changes)
     }
 

@@ -23,6 +23,7 @@
 //! - Reads see all that the streams have shown, and nothing that can still be rolled back.
 //! - A change that a stream cannot put as keys starts the collection's scan again.
 
+mod acceptance;
 mod batch;
 mod catalog;
 mod context;
@@ -142,7 +143,8 @@ impl<'a> Run<'a> {
         }
         if let Some(journal) = mode.journal() {
             ensure!(comparison.depth == Depth::Full, "only a full comparison can keep state");
-            journal.bind(&comparison.description(&scope, endpoints.map(|_, it| it.describe())))?;
+            let description = comparison.description(&scope, endpoints.map(|_, it| it.describe()));
+            journal.bind(&description, &scope)?;
         }
         Ok(Self { endpoints, settings, scope, mode })
     }

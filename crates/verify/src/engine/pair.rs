@@ -12,7 +12,7 @@ use crate::endpoint::form::Form;
 use crate::endpoint::{Content, Entry, Facts, Listing, Reading, Table, normalized};
 use crate::model::expiry::Expiry;
 use crate::model::report::Key;
-use crate::model::{Level, Rules, Side, Sides, Value};
+use crate::model::{Criteria, Level, Rules, Side, Sides, Value};
 
 /// The sides of a collection that are open.
 pub type Tables<'a> = Sides<Option<Box<dyn Table + 'a>>>;
@@ -23,6 +23,9 @@ pub struct Pair<'a> {
     pub reading: Reading,
     /// The servers' clocks when it was opened, if its documents can expire.
     pub opened_at: Option<ServerClocks>,
+    /// Whether the user lets its digests differ: numbers are compared by value, or some documents'
+    /// differences are accepted.
+    pub is_lenient: bool,
 }
 
 impl<'a> Pair<'a> {
@@ -33,15 +36,16 @@ impl<'a> Pair<'a> {
         listings: Sides<&Listing>,
         compared_before: Option<Vec<u8>>,
     ) -> Reading {
-        let comparison = &context.settings.comparison;
+        let Criteria { filter, mut rules } =
+            context.settings.comparison.criteria_for(&listings.source.namespace);
         let either = |content| Side::BOTH.into_iter().any(|side| listings[side].content == content);
-        let (mut rules, buckets) = (comparison.rules.clone(), either(Content::Buckets));
+        let buckets = either(Content::Buckets);
         if buckets {
             rules = Rules::default();
         } else if either(Content::Measurements) {
             rules.ignore_field_order();
         }
-        Reading { rules, filter: comparison.filter.clone(), buckets, compared_before }
+        Reading { rules, filter, buckets, compared_before }
     }
 
     /// Opens both sides under the same rules. `opened` has those that a batch has opened already.
@@ -79,7 +83,11 @@ impl<'a> Pair<'a> {
         };
         let tables = normalized::apply(tables.transpose()?, &reading.rules);
         let readers = tables.map(|side, table| Reader::new(context, side, table));
-        Ok(Self { context, readers, reading, opened_at: None })
+        let mut acceptances =
+            context.settings.comparison.acceptances_for(&listings.source.namespace);
+        let is_lenient = reading.rules.compares_numbers_by_value()
+            || acceptances.any(|(_, acceptance)| acceptance.subject.keys().is_some());
+        Ok(Self { context, readers, reading, opened_at: None, is_lenient })
     }
 
     /// Nothing expires between two dumps, since neither has a clock.
@@ -124,7 +132,7 @@ impl<'a> Pair<'a> {
     pub fn is_exact(&self) -> bool {
         let mut remarks =
             Side::BOTH.into_iter().flat_map(|side| self.readers[side].table.account().remarks);
-        !self.can_expire() && remarks.all(|remark| remark.code.level() != Level::Problem)
+        !self.can_expire() && !self.is_lenient && remarks.all(|remark| remark.code.level() != Level::Problem)
     }
 
     /// Reads both sides at the same time. An error names its side.

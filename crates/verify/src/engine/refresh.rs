@@ -8,6 +8,7 @@ use std::sync::Arc;
 use anyhow::{Error, Result, bail};
 use parking_lot::Mutex;
 
+use super::acceptance::InDefinitions;
 use super::catalog::{self, Catalog, Match};
 use super::expiry::ServerClocks;
 use super::pair::{Pair, Tables};
@@ -19,6 +20,7 @@ use crate::endpoint::feed::Coverage;
 use crate::endpoint::{Account, Content, Listing, Reading, Version};
 use crate::guard::Guard;
 use crate::journal::{Collection, Id, Method, ScanStart};
+use crate::model::acceptance::PropertyDifference;
 use crate::model::report::Kind;
 use crate::model::{Code, Namespace, Remarks, Side, Sides};
 
@@ -26,6 +28,8 @@ use crate::model::{Code, Namespace, Remarks, Side, Sides};
 const MOST_PROBLEMS: usize = 20;
 /// How many collections are opened before any is recorded. Opening takes memory that is then reused.
 const OPENED_AT_ONCE: usize = 1024;
+/// Stands between a scan's UUIDs and its collection's own criteria, in [`ScanStart::uuids`].
+const CRITERIA_MARK: &str = " criteria ";
 
 /// Which collections a refresh opens.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -59,6 +63,8 @@ pub struct Catalogs {
     pub touched: BTreeSet<Namespace>,
     /// What the streams leave out, as far as the user has been told.
     told: BTreeSet<String>,
+    /// Whether a refresh has ended. What is dropped after that does not make a rule a mistake.
+    has_been_read: bool,
 }
 
 /// A collection as it was last opened.
@@ -106,6 +112,7 @@ struct Opened<'a> {
     matched: Match,
     pair: Option<Arc<Pair<'a>>>,
     differences: Vec<Kind>,
+    accepted: InDefinitions,
     remarks: Remarks,
 }
 
@@ -122,7 +129,12 @@ impl<'a> Scheduler<'_, 'a> {
         let context = self.context;
         let (versions, listed) = self.call(move || list(context))??;
         let (matches, remarks) = catalog::matches(context, &listed)?;
-        if listed.source.is_whole() && listed.target.is_whole() {
+        let is_whole = listed.source.is_whole() && listed.target.is_whole();
+        let checks_rules = is_whole && !self.catalogs.has_been_read;
+        if checks_rules {
+            catalog::refuse_idle_rules(context, &matches)?;
+        }
+        if is_whole {
             let names = BTreeSet::from_iter(matches.iter().map(|it| &it.names.target));
             self.journal.retain(&names)?;
             self.collections.retain(|_, known| names.contains(&known.names.target));
@@ -155,6 +167,10 @@ impl<'a> Scheduler<'_, 'a> {
         }
         // Any that are left have all failed.
         refuse_to_follow(opened.first().and_then(|it| it.remarks.problem()))?;
+        if checks_rules {
+            self.refuse_unknown_properties()?;
+        }
+        self.catalogs.has_been_read = true;
 
         if extent == Extent::All {
             self.catalogs.versions = versions;
@@ -181,8 +197,10 @@ impl<'a> Scheduler<'_, 'a> {
         versions: &Sides<Option<String>>,
         rescan: Rescan,
     ) -> Result<()> {
-        let Opened { matched: Match { names, listings, .. }, pair, differences, remarks } = opened;
+        let Opened { matched, pair, differences, accepted, remarks } = opened;
+        let Match { names, listings, .. } = matched;
         let stored = self.journal.enrol(&names)?;
+        self.record_acceptances(stored.id, &names, accepted)?;
         let coverage = Sides::new(|side| self.coverage(side, listings[side].as_deref()));
         let before = self.collections.remove(&stored.id);
         let mut known = Known {
@@ -205,7 +223,7 @@ impl<'a> Scheduler<'_, 'a> {
             let starts = self.must_start(&stored, &known, &start, rescan)?;
             self.found_in_definitions(stored.id, &known, differences, starts)?;
             if starts {
-                self.start_scan(stored.id, &mut known, &start)?;
+                self.start_scan(&stored, &mut known, &start)?;
             } else {
                 self.journal.resume(stored.id, &start)?;
             }
@@ -251,6 +269,11 @@ impl<'a> Scheduler<'_, 'a> {
         // Without rechecks, only a new scan can judge the documents again under other TTL rules.
         if !method.rechecks() && Guard::JudgeExpiryAgain.is_on() {
             uuids += &pair.reading.rules.expiry.to_string();
+        }
+        let comparison = &self.context.settings.comparison;
+        let criteria = comparison.criteria_for(&known.names.source);
+        if criteria != comparison.common_criteria() && Guard::RescanNewRules.is_on() {
+            uuids += &format!("{CRITERIA_MARK}{}", criteria.identity());
         }
         ScanStart {
             method,
@@ -312,11 +335,17 @@ impl<'a> Scheduler<'_, 'a> {
             || stored.is_unsteady(&scanned))
     }
 
-    fn start_scan(&mut self, id: Id, known: &mut Known, start: &ScanStart) -> Result<()> {
+    fn start_scan(&mut self, stored: &Collection, known: &mut Known, start: &ScanStart) -> Result<()> {
         (known.is_fresh, known.is_narrowed) = (true, false);
-        let has_discarded = self.journal.start_scan(id, start, self.wall_clock())?;
+        let has_discarded = self.journal.start_scan(stored.id, start, self.wall_clock())?;
         if has_discarded && known.pair.is_some() && self.mode.journal().is_some() {
-            let why = "since it may have changed in ways that no stream showed as keys";
+            let criteria = |uuids: &str| uuids.split_once(CRITERIA_MARK).map(|it| it.1.to_owned());
+            let why = match &stored.uuids {
+                Some(uuids) if criteria(uuids) != criteria(&start.uuids) => {
+                    "since its rules have changed"
+                }
+                _ => "since it may have changed in ways that no stream showed as keys",
+            };
             self.say(&format!("{}: verifying again, {why}", known.names.source));
         }
         Ok(())
@@ -352,17 +381,19 @@ fn open_all<'a>(context: &'a Context<'a>, chosen: Vec<Chosen>) -> Vec<Opened<'a>
     let tables = open_in_batches(context, &chosen);
     let opened = context.each(&Vec::from_iter(chosen.iter().zip(tables)), |(chosen, tables)| {
         let (mut differences, mut remarks) = (Vec::new(), Remarks::default());
-        let pair =
-            open(context, chosen, mem::take(&mut tables.lock()), &mut differences, &mut remarks);
+        let (tables, mut accepted) = (mem::take(&mut *tables.lock()), InDefinitions::default());
+        let pair = open(context, chosen, tables, &mut differences, &mut accepted, &mut remarks);
         let pair = pair.inspect_err(|error| remarks.add_failure(error)).ok().flatten();
-        (pair.map(Arc::new), differences, remarks)
+        let differences = accepted.sift(context, &chosen.0.names.source, differences);
+        (pair.map(Arc::new), differences, accepted, remarks)
     });
     let opened = chosen.into_iter().zip(opened);
     opened
-        .map(|((matched, _), (pair, differences, remarks))| Opened {
+        .map(|((matched, _), (pair, differences, accepted, remarks))| Opened {
             matched,
             pair,
             differences,
+            accepted,
             remarks,
         })
         .collect()
@@ -395,7 +426,8 @@ fn open<'a>(
     context: &'a Context<'a>,
     (matched, compared_before): &Chosen,
     tables: Tables<'a>,
-    differences: &mut Vec<Kind>,
+    differences: &mut Vec<PropertyDifference>,
+    accepted: &mut InDefinitions,
     remarks: &mut Remarks,
 ) -> Result<Option<Pair<'a>>> {
     let Some(listings) = matched.comparable(differences)? else { return Ok(None) };
@@ -410,10 +442,11 @@ fn open<'a>(
     }
     let metadata = facts.map(|_, it| &*it.metadata);
     differences.extend(definitions::compare(metadata, comparison, context.scope, remarks));
+    accepted.note_absent(context, &matched.names.source, metadata);
     remarks.extend(pair.opened_at.and_then(ServerClocks::remark));
     if pair.reading.buckets {
         remarks.add(Code::TimeSeries, "compared and counted as buckets, not as measurements");
-    } else if pair.reading.rules.field_order != comparison.rules.field_order {
+    } else if pair.reading.rules.field_order != comparison.criteria_for(&matched.names.source).rules.field_order {
         remarks
             .add(Code::TimeSeries, "a time series does not keep field order, so that was ignored");
     }

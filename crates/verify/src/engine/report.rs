@@ -11,12 +11,13 @@ use super::scheduler::Scheduler;
 use crate::journal::{Collection, Id, Method, Scanned};
 use crate::model::report::{EndpointReport, NEVER_COMPARED, Report};
 use crate::model::verdict::{self, Findings, Stillness};
-use crate::model::{Code, Depth, Level, Remark, Remarks, Side, Sides};
+use crate::model::{Code, Depth, Level, Namespace, Remark, Remarks, Side, Sides};
 
 const UNSTEADY: &str = "documents differed on one reading and not on the next; stop the writes and \
     verify again, or use --follow";
 const LATE_DELETES: &str = "documents were deleted after writes were meant to have stopped; if that \
     was not only expiry, stop the writes and verify again";
+const NOTHING_SELECTED: &str = "the filter selected no document on either side";
 const FILTERED_OUT: &str = "the filter selected none of its documents, so none was compared";
 
 impl Scheduler<'_, '_> {
@@ -34,13 +35,11 @@ impl Scheduler<'_, '_> {
             let has_changed = collection.changed && collection.method.rechecks();
             if let Some(pair) = pair.filter(|_| is_steady) {
                 let was_followed = matches!(self.mode, Mode::UntilCutover(..));
-                let check = Check {
-                    pair,
-                    scanned,
-                    differences: found.differences,
-                    has_changed,
-                    was_followed,
-                };
+                // An accepted document still makes one side's count higher.
+                let mut differences = self.accepted_documents(&collection.names.target);
+                differences.missing += found.differences.missing;
+                differences.extra += found.differences.extra;
+                let check = Check { pair, scanned, differences, has_changed, was_followed };
                 checks.push((findings.len(), collection.id, check));
             } else if has_changed && found.documents.is_some() {
                 found.remarks.add(Code::EarlierCount, EARLIER_COUNT);
@@ -137,6 +136,35 @@ impl Scheduler<'_, '_> {
         remarks
     }
 
+    /// A filter that selects nothing at all is a problem. A collection in which nothing was selected
+    /// otherwise gets a note.
+    fn remark_on_filters(&self, findings: &mut [(Option<Id>, Findings)], remarks: &mut Remarks) {
+        let comparison = &self.context.settings.comparison;
+        let selected_nothing = |applies: &dyn Fn(&Namespace) -> bool| {
+            let all = || findings.iter().map(|it| &it.1).filter(|it| applies(&it.names.source));
+            let mut counts = all().filter_map(|found| found.documents).peekable();
+            all().all(|found| found.remarks.problem().is_none())
+                && counts.peek().is_some()
+                && counts.all(|documents| documents == Sides::default())
+        };
+        if comparison.filter.is_some() && selected_nothing(&|_| true) {
+            return remarks.add(Code::NothingSelected, NOTHING_SELECTED);
+        }
+        for rule in comparison.namespace_rules.iter().filter(|it| it.criteria.filter.is_some()) {
+            if selected_nothing(&|name| rule.pattern.matches(name)) {
+                remarks.add(Code::NothingSelected, format!("{}: {NOTHING_SELECTED}", rule.origin));
+            }
+        }
+        for (id, found) in findings {
+            let pair = id.and_then(|id| self.collections.get(&id)?.pair.as_ref());
+            if found.documents == Some(Sides::default())
+                && pair.is_some_and(|it| it.reading.filter.is_some() && it.documents() > 0)
+            {
+                found.remarks.add(Code::FilteredOut, FILTERED_OUT);
+            }
+        }
+    }
+
     /// Adds what the endpoints and the tables must disclose, and has the verdict computed.
     pub(super) fn judge(
         &self,
@@ -147,24 +175,8 @@ impl Scheduler<'_, '_> {
         remarks.extend(self.remarks_on_depth());
         remarks
             .extend(self.journal.lost_history()?.into_iter().map(|it| Code::HistoryLost.says(it)));
-        let counts = || findings.iter().filter_map(|(_, found)| found.documents);
-        let is_all_read = findings.iter().all(|(_, found)| found.remarks.problem().is_none());
-        if comparison.filter.is_some()
-            && is_all_read
-            && counts().count() > 0
-            && counts().all(|it| it == Sides::default())
-        {
-            remarks.add(Code::NothingSelected, "the filter selected no document on either side");
-        } else if comparison.filter.is_some() {
-            for (id, found) in &mut findings {
-                let pair = id.and_then(|id| self.collections.get(&id)?.pair.as_ref());
-                if found.documents == Some(Sides::default())
-                    && pair.is_some_and(|it| it.documents() > 0)
-                {
-                    found.remarks.add(Code::FilteredOut, FILTERED_OUT);
-                }
-            }
-        }
+        self.remark_on_filters(&mut findings, &mut remarks);
+        let accepted = self.list_accepted(findings.iter_mut().map(|it| &mut it.1), &mut remarks);
 
         let mut endpoints = context.endpoints.map(|_, endpoint| EndpointReport {
             endpoint: endpoint.describe(),
@@ -199,6 +211,7 @@ impl Scheduler<'_, '_> {
         if context.settings.assume_no_writes {
             scope.push("assuming no writes, as --assume-no-writes says".into());
         }
+        scope.extend(accepted);
         let (verdict, collections) =
             verdict::judge(&remarks, findings.into_iter().map(|it| it.1).collect());
         Ok(Report {

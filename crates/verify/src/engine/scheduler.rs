@@ -10,6 +10,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use parking_lot::Mutex;
 
+use super::acceptance::Acceptances;
 use super::differences::Tallies;
 use super::lag::LagTracker;
 use super::pace::Pace;
@@ -72,6 +73,7 @@ pub struct Scheduler<'s, 'a> {
     pub(super) second_readings: SecondReadings<'a>,
     pub(super) pace: Pace,
     pub(super) tallies: Tallies,
+    pub(super) acceptances: Acceptances,
     pub(super) lag: LagTracker,
 
     /// Whether units and rechecks may start.
@@ -104,6 +106,7 @@ impl<'s, 'a> Scheduler<'s, 'a> {
             second_readings: SecondReadings::default(),
             pace: Pace::default(),
             tallies: Tallies::default(),
+            acceptances: Acceptances::default(),
             lag: LagTracker::default(),
             may_compare: false,
             is_for_cutover: None,

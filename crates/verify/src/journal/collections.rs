@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ValueRef};
-use rusqlite::{Row, ToSql};
+use rusqlite::{Connection, Row, ToSql};
 
 use super::database::{all, from_json, one, run};
 use super::{Id, Journal, Scanned, differences};
@@ -102,6 +102,14 @@ fn read(row: &Row) -> Result<Collection> {
     Ok(Collection { id, names: Sides { source, target }, method, uuids, changed, failure })
 }
 
+/// Forgets every collection but those whose names are wanted.
+pub fn retain(sql: &Connection, is_wanted: impl Fn(&Sides<Namespace>) -> bool) -> Result<()> {
+    let mut gone = all(sql, &format!("SELECT {COLUMNS} FROM collections"), [], read)?;
+    gone.retain(|collection| !is_wanted(&collection.names));
+    let delete = "DELETE FROM collections WHERE id = ?";
+    gone.iter().try_for_each(|collection| run(sql, delete, [collection.id]).map(drop))
+}
+
 impl Journal {
     /// A collection as it is stored. A new one is added, with no work until [`Self::start_scan`].
     pub(crate) fn enrol(&self, names: &Sides<Namespace>) -> Result<Collection> {
@@ -177,11 +185,7 @@ impl Journal {
 
     /// Forgets every collection but those with these names on the target.
     pub(crate) fn retain(&self, names: &BTreeSet<&Namespace>) -> Result<()> {
-        let mut gone = self.collections()?;
-        gone.retain(|collection| !names.contains(&collection.names.target));
-        let delete = "DELETE FROM collections WHERE id = ?";
-        self.database
-            .change(|sql| gone.iter().try_for_each(|it| run(sql, delete, [it.id]).map(drop)))
+        self.database.change(|sql| retain(sql, |stored| names.contains(&stored.target)))
     }
 
     /// Every collection, by its name on the source.

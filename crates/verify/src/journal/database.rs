@@ -14,7 +14,7 @@ use super::folder::Folder;
 use crate::model::{Namespace, Value};
 
 /// The version of `schema.sql`, and of the JSON in it.
-pub const FORMAT: i32 = 3;
+pub const FORMAT: i32 = 4;
 /// What marks an SQLite file as ours.
 pub const APPLICATION: i32 = i32::from_be_bytes(*b"bsnh");
 

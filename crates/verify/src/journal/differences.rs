@@ -59,7 +59,8 @@ pub fn decode(row: &Row) -> Result<Kind> {
     let key = keys::read(row)?;
     let type_name = |name: Option<String>| {
         let name = name?;
-        (0..=u8::MAX).filter_map(bsonhash::type_name).find(|known| *known == name)
+        let types = (0..=u8::MAX).filter_map(bsonhash::type_name);
+        types.chain([FieldChange::NUMBER]).find(|known| *known == name)
     };
     let value =
         |hex: Option<String>| hex.map(|it| anyhow::Ok(unpack(&hex::decode(it)?)?)).transpose();

@@ -6,12 +6,16 @@
 //!
 //! Format 3 keeps long keys out of the index of differences, and the progress of scans in stored
 //! order. Its checksums are of XXH3 hashes, so format 2's, which are of FNV-1a, are dropped.
+//!
+//! Format 4 has the keys of accepted documents, and its scans can be by rules that an earlier
+//! version does not know.
 
 use std::collections::VecDeque;
 
 use anyhow::Result;
 use rusqlite::Connection;
 
+use super::accepted::OPEN_DIFFERENCES;
 use super::database::{FORMAT, all, get, put, run};
 use super::{Id, Method, keys};
 use crate::endpoint::Version;
@@ -35,12 +39,19 @@ const NEW_TABLES: &str = "
     CREATE INDEX units_by_collection ON units (collection, unsteady);
     DELETE FROM run WHERE name LIKE 'compares %';";
 
+const ACCEPTED_TABLE: &str = "CREATE TABLE accepted (
+    collection INTEGER NOT NULL REFERENCES collections ON DELETE CASCADE,
+    key BLOB NOT NULL,
+    kind TEXT NOT NULL,
+    PRIMARY KEY (collection, key, kind)
+) STRICT, WITHOUT ROWID";
+
 fn format(sql: &Connection) -> Result<i32> {
     Ok(sql.pragma_query_value(None, "user_version", |row| row.get(0))?)
 }
 
 /// Lets `status` read a journal of any format without changing it, since an older `verify` may
-/// still be using it.
+/// still be using it. It also hides the differences that are accepted.
 pub fn view_as_current(sql: &Connection) -> Result<()> {
     let added_columns =
         [(2, "collections", "signature AS uuids"), (3, "differences", "NULL AS long_key")];
@@ -50,6 +61,9 @@ pub fn view_as_current(sql: &Connection) -> Result<()> {
             let view = format!("CREATE TEMP VIEW {table} AS SELECT *, {column} FROM main.{table}");
             sql.execute_batch(&view)?;
         }
+    }
+    if format(sql)? >= 4 {
+        sql.execute_batch(&format!("CREATE TEMP VIEW differences AS {OPEN_DIFFERENCES}"))?;
     }
     Ok(())
 }
@@ -88,6 +102,9 @@ pub fn migrate(sql: &Connection, wanted: &Description) -> Result<()> {
     }
     if format(sql)? < 3 {
         to_format_3(sql)?;
+    }
+    if format(sql)? < 4 {
+        sql.execute_batch(ACCEPTED_TABLE)?;
     }
     Ok(sql.pragma_update(None, "user_version", FORMAT)?)
 }

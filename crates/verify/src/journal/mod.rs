@@ -5,6 +5,7 @@
 //! folder, so that the run can be killed and go on, and be watched from outside. Each method is one
 //! transaction, and any prefix of them can be resumed. The engine decides what to do with it.
 
+mod accepted;
 pub(crate) mod checksum;
 mod collections;
 mod database;
@@ -39,7 +40,9 @@ pub use self::status::{
     Activity, AgedDifference, CollectionStatus, Phase, SideActivity, Standing, Status,
 };
 pub(crate) use self::units::{Mark, PassState, Scanned, Unit, UnitResult};
+use crate::guard::Guard;
 use crate::model::Description;
+use crate::model::namespace::Scope;
 use crate::runtime::wall_clock;
 use crate::sort::spool::SpoolFolder;
 
@@ -108,7 +111,10 @@ impl Journal {
 
     /// Ties the journal to a comparison, and brings one of an earlier format up to date. If it holds
     /// work for another comparison, this fails and leaves it as it was.
-    pub(crate) fn bind(&self, wanted: &Description) -> Result<()> {
+    ///
+    /// The collections outside `scope` are forgotten before any stream moves on. Their changes go
+    /// unseen from now on, so a later run that takes one back must scan it again.
+    pub(crate) fn bind(&self, wanted: &Description, scope: &Scope) -> Result<()> {
         let mismatch = self.database.change(|sql| {
             let mismatch = match get::<Description>(sql, "description")? {
                 Some(bound) => bound.mismatch(wanted),
@@ -121,6 +127,8 @@ impl Journal {
                 run(sql, "DELETE FROM run WHERE name LIKE 'position %'", [])?;
             }
             migration::migrate(sql, wanted)?;
+            collections::retain(sql, |names| scope.covers(names) || !Guard::ForgetLeftOut.is_on())?;
+            run(sql, "DELETE FROM accepted", [])?;
             put(sql, "description", wanted).map(|()| None)
         })?;
         let Some(mismatch) = mismatch else { return Ok(()) };

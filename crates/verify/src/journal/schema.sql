@@ -1,4 +1,4 @@
--- Format 3. Times are milliseconds since 1970. A key or a bound is a BSON type byte, then the
+-- Format 4. Times are milliseconds since 1970. A key or a bound is a BSON type byte, then the
 -- value's bytes.
 --
 -- SQLite has no checksums, but its integrity check holds each index against its table. So whatever
@@ -14,7 +14,8 @@ CREATE TABLE collections (
     target_name TEXT NOT NULL UNIQUE,
     -- How the run keeps up with changes to its documents. See `Method`.
     method TEXT NOT NULL DEFAULT 'none',
-    -- The UUIDs of the two collections that the units were read from. Null if the scan must start again.
+    -- The UUIDs of the two collections that the units were read from, and any rules of the
+    -- collection's own that they were read by. Null if the scan must start again.
     uuids TEXT,
     -- JSON: the version, from before the scan, of each side that the streams do not cover.
     versions TEXT,
@@ -74,3 +75,13 @@ CREATE TABLE differences (
 ) STRICT;
 CREATE INDEX differences_by_key ON differences (collection, key);
 CREATE INDEX differences_by_finder ON differences (finder, collection);
+
+-- The documents whose differences the latest run accepts, which `status` leaves out.
+CREATE TABLE accepted (
+    collection INTEGER NOT NULL REFERENCES collections ON DELETE CASCADE,
+    -- As the table of differences has it.
+    key BLOB NOT NULL,
+    -- missing, extra or changed.
+    kind TEXT NOT NULL,
+    PRIMARY KEY (collection, key, kind)
+) STRICT, WITHOUT ROWID;

@@ -5,11 +5,10 @@ use std::fmt;
 use std::num::{NonZeroU64, NonZeroUsize};
 
 use bson::RawDocumentBuf;
-use bsonhash::FieldOrder;
 use serde::{Deserialize, Serialize};
 
 use crate::model::namespace::{Scope, ScopeTerms};
-use crate::model::{Rules, Selection, Sides, Value};
+use crate::model::{Acceptance, Criteria, Namespace, NamespaceRule, Rules, Selection, Sides};
 
 /// What to compare, and how hard to work at it.
 #[derive(Clone, Debug)]
@@ -31,10 +30,14 @@ pub struct Settings {
 pub struct Comparison {
     /// Which collections.
     pub selection: Selection,
-    /// Which documents, as a MongoDB query.
+    /// Which documents of every collection, as a MongoDB query.
     pub filter: Option<RawDocumentBuf>,
-    /// What makes two documents the same.
+    /// What makes two documents of any collection the same.
     pub rules: Rules,
+    /// Further filters and rules, for some collections. See [`Self::criteria_for`].
+    pub namespace_rules: Vec<NamespaceRule>,
+    /// The differences that are listed, and do not count.
+    pub acceptances: Vec<Acceptance>,
     /// The parts of the definitions that do not count.
     pub ignored_aspects: BTreeSet<Aspect>,
     /// How closely to look at documents.
@@ -89,7 +92,8 @@ pub(crate) struct Description {
     pub accepts_renumbered_arrays: bool,
 }
 
-/// What is selected and ignored. The order of options counts only where it has an effect.
+/// What is selected and ignored in the whole run. The order of options counts only where it has an
+/// effect. The rules for some namespaces are stored with each collection's scan instead.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Terms {
     #[serde(flatten)]
@@ -98,6 +102,9 @@ pub(crate) struct Terms {
     filter: Option<String>,
     ignores_field_order: bool,
     ignored_fields: Vec<String>,
+    /// Format 3 lacks it.
+    #[serde(default)]
+    numbers_by_value: bool,
     ignored_aspects: BTreeSet<Aspect>,
 }
 
@@ -138,6 +145,25 @@ impl Description {
 }
 
 impl Comparison {
+    /// The filter and the rules for a collection, by its name on the source: those of the whole run,
+    /// together with those of every namespace rule that matches it.
+    pub fn criteria_for(&self, source: &Namespace) -> Criteria {
+        let mut criteria = self.common_criteria();
+        let matching = self.namespace_rules.iter().filter(|rule| rule.pattern.matches(source));
+        matching.for_each(|rule| criteria.add(&rule.criteria));
+        criteria
+    }
+
+    /// The filter and the rules for a collection that no namespace rule matches.
+    pub(crate) fn common_criteria(&self) -> Criteria {
+        Criteria { filter: self.filter.clone(), rules: self.rules.clone() }
+    }
+
+    /// The acceptances for a collection, by its name on the source, each with its place among all.
+    pub fn acceptances_for(&self, source: &Namespace) -> impl Iterator<Item = (usize, &Acceptance)> {
+        self.acceptances.iter().enumerate().filter(move |(_, it)| it.pattern.matches(source))
+    }
+
     /// The aspects of a definition that count.
     pub(crate) fn aspects(&self) -> impl Iterator<Item = Aspect> {
         let all = [Aspect::Options, Aspect::Indexes, Aspect::ShardKey];
@@ -150,8 +176,9 @@ impl Comparison {
             terms: Terms {
                 scope: scope.terms(),
                 filter: self.filter.as_ref().map(|filter| hex::encode(filter.as_bytes())),
-                ignores_field_order: self.rules.field_order == FieldOrder::Ignore,
+                ignores_field_order: self.rules.ignores_field_order(),
                 ignored_fields: self.rules.ignored_fields(),
+                numbers_by_value: self.rules.compares_numbers_by_value(),
                 ignored_aspects: self.ignored_aspects.clone(),
             },
             summary: self.summary(scope),
@@ -161,18 +188,10 @@ impl Comparison {
 
     /// What is selected and ignored, in words.
     pub(crate) fn summary(&self, scope: &Scope) -> String {
-        let Self { filter, rules, ignored_aspects, .. } = self;
-        let mut text = scope.describe();
-        if let Some(filter) = filter {
-            text += &format!("; documents that match {}", Value::of(filter.clone()));
-        }
-        let order = (rules.field_order == FieldOrder::Ignore).then(|| "field order".to_owned());
-        let fields = rules.ignored_fields().into_iter().map(|path| format!("the field {path}"));
-        let aspects = ignored_aspects.iter().map(Aspect::to_string);
-        let ignored: Vec<_> = order.into_iter().chain(fields).chain(aspects).collect();
-        if !ignored.is_empty() {
-            text += &format!("; ignoring {}", ignored.join(", "));
-        }
-        text
+        let mut phrases = vec![scope.describe()];
+        let aspects = self.ignored_aspects.iter().map(Aspect::to_string);
+        phrases.extend(self.common_criteria().in_words(aspects));
+        phrases.extend(self.namespace_rules.iter().map(NamespaceRule::to_string));
+        phrases.join("; ")
     }
 }

@@ -1,9 +1,12 @@
 //! Values, the description of a comparison, the report and the verdict. Every other module builds
 //! on these, and they depend on no store.
 
+pub(crate) mod acceptance;
 mod comparison;
 pub(crate) mod expiry;
 pub(crate) mod namespace;
+mod namespace_rule;
+pub(crate) mod number;
 mod pattern;
 pub(crate) mod raw;
 mod remark;
@@ -14,9 +17,11 @@ pub(crate) mod tool_data;
 mod value;
 pub mod verdict;
 
+pub use acceptance::{Acceptance, ListedKeys, Subject, Tolerance};
 pub use comparison::{Aspect, Comparison, Depth, Settings};
 pub(crate) use comparison::{Description, Mismatch};
 pub use namespace::{Namespace, Selection};
+pub use namespace_rule::{Criteria, NamespaceRule};
 pub use pattern::{Pattern, Rename};
 pub use remark::{Code, Level, Remark, Remarks};
 pub use rules::Rules;

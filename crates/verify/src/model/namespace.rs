@@ -53,12 +53,12 @@ pub(crate) struct Scope {
     limits: Sides<Option<Pattern>>,
 }
 
-/// A scope as a state folder stores it.
+/// A scope as a state folder stores it. Exclusions are no part of it, since a state forgets the
+/// collections that a run leaves out.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct ScopeTerms {
     database: Option<String>,
     include: BTreeSet<String>,
-    exclude: BTreeSet<String>,
     /// The first rule that matches applies, so these keep their order.
     rename: Vec<(String, String)>,
 }
@@ -101,6 +101,11 @@ impl Scope {
             Side::Target => (self.source_name(side, name).is_some() || self.is_stray(name))
                 .then(|| name.clone()),
         }
+    }
+
+    /// Whether the run hears of changes to both sides of a collection.
+    pub fn covers(&self, names: &Sides<Namespace>) -> bool {
+        Side::BOTH.into_iter().all(|side| self.target_name(side, &names[side]).is_some())
     }
 
     /// Whether a run on everything should report this collection of the target, although a rename
@@ -200,11 +205,10 @@ impl Scope {
     }
 
     pub fn terms(&self) -> ScopeTerms {
-        let Selection { include, exclude, rename } = &self.selection;
+        let Selection { include, rename, .. } = &self.selection;
         ScopeTerms {
             database: self.database(),
             include: include.iter().map(Pattern::to_string).collect(),
-            exclude: exclude.iter().map(Pattern::to_string).collect(),
             rename: rename.iter().map(|it| (it.from.to_string(), it.to.to_string())).collect(),
         }
     }

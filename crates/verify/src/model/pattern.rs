@@ -28,7 +28,7 @@ impl Glob {
     }
 
     pub fn matches(&self, name: &str) -> bool {
-        self.regex.is_match(name)
+        self.literal().map_or_else(|| self.regex.is_match(name), |literal| literal == name)
     }
 
     /// The one name that it matches, if it has no wildcard.

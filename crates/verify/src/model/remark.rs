@@ -71,6 +71,10 @@ pub enum Code {
     ClockSkew,
     /// Documents that can expire were deleted after writes were meant to have stopped.
     LateDeletes,
+    /// A difference that the user accepts was found, and does not count.
+    Accepted,
+    /// None of the differences that an acceptance names was found.
+    UnusedAcceptance,
 }
 
 /// What a remark does to a verdict.
@@ -95,7 +99,7 @@ impl Code {
             | AmbiguousKeys => Level::Caveat,
             NothingShared | NotCompared | TimeSeries | EarlierCount | HistoryLost | ReadTwice
             | PrimaryChanged | CutoverTimes | Repaired | Replayed | Rewritten | CutShort
-            | ToolData | FilteredOut | ClockSkew | LateDeletes => Level::Note,
+            | ToolData | FilteredOut | ClockSkew | LateDeletes | Accepted | UnusedAcceptance => Level::Note,
         }
     }
 

@@ -186,6 +186,20 @@ pub struct FieldChange {
     pub types: Sides<Option<&'static str>>,
 }
 
+impl FieldChange {
+    /// What stands for a number's type where that says nothing of how the number is stored.
+    pub(crate) const NUMBER: &str = "number";
+
+    /// Calls each of these types [`Self::NUMBER`].
+    pub(crate) fn forget_types(&mut self, numbers: &[&str]) {
+        let forget = |name| if numbers.contains(&name) { Self::NUMBER } else { name };
+        self.types = self.types.map(|_, name| name.map(forget));
+        if self.change == Change::Type && self.types.source == self.types.target {
+            self.change = Change::Value;
+        }
+    }
+}
+
 /// How a field differs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

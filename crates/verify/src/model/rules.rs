@@ -7,15 +7,16 @@ use anyhow::{Result, ensure};
 use bson::spec::{BinarySubtype, ElementType};
 use bsonhash::{Algorithm, Digest, FieldOrder, Options, elements, hash_trusted};
 
-use crate::model::Value;
 use crate::model::expiry::Expiry;
 use crate::model::raw::{self, ARRAY};
+use crate::model::{Value, number};
 
 /// What does not count when documents are compared. By default every byte does.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Rules {
     pub(crate) field_order: FieldOrder,
     ignored: Ignored,
+    numbers_by_value: bool,
     /// When a document may be gone from either side.
     pub(crate) expiry: Expiry,
 }
@@ -42,13 +43,39 @@ impl Rules {
         Ok(())
     }
 
+    /// Stops the types of numbers from counting, except inside keys. Their exact values still do.
+    pub fn compare_numbers_by_value(&mut self) {
+        self.numbers_by_value = true;
+    }
+
+    /// Also ignores whatever other rules do.
+    pub(crate) fn add(&mut self, other: &Self) {
+        if other.ignores_field_order() {
+            self.ignore_field_order();
+        }
+        self.numbers_by_value |= other.numbers_by_value;
+        for path in other.ignored_fields() {
+            self.ignored.insert(&Vec::from_iter(path.split('.')));
+        }
+    }
+
+    /// Whether fields may come in any order.
+    pub fn ignores_field_order(&self) -> bool {
+        self.field_order == FieldOrder::Ignore
+    }
+
+    /// Whether numbers of different types are the same if their values are.
+    pub fn compares_numbers_by_value(&self) -> bool {
+        self.numbers_by_value
+    }
+
     /// The same rules, with those for expiry.
     pub(crate) fn with_expiry(&self, expiry: Expiry) -> Self {
         Self { expiry, ..self.clone() }
     }
 
     /// The ignored paths.
-    pub(crate) fn ignored_fields(&self) -> Vec<String> {
+    pub fn ignored_fields(&self) -> Vec<String> {
         self.ignored.paths()
     }
 
@@ -62,6 +89,11 @@ impl Rules {
         Ok(stripped.into())
     }
 
+    /// The document with its numbers in their normal forms, if their types do not count.
+    pub(crate) fn normalize_numbers<'a>(&self, document: &'a [u8]) -> Result<Cow<'a, [u8]>> {
+        Ok(if self.numbers_by_value { number::normalized(document)?.into() } else { document.into() })
+    }
+
     fn digest(&self, document: &[u8]) -> Result<Digest> {
         let options = Options { algorithm: Self::ALGORITHM, field_order: self.field_order };
         Ok(hash_trusted(&self.strip(document)?, options)?)
@@ -69,13 +101,17 @@ impl Rules {
 
     /// A well-formed document's hash.
     pub fn hash(&self, document: &[u8]) -> Result<u64> {
-        Ok(u64::from_le_bytes(self.digest(document)?.as_bytes().try_into()?))
+        let digest = self.digest(&self.normalize_numbers(document)?)?;
+        Ok(u64::from_le_bytes(digest.as_bytes().try_into()?))
     }
 
     /// A well-formed document's share in a digest.
     ///
     /// A hash that ignores field order would take `_id: {a: 1, b: 2}` for `_id: {b: 2, a: 1}`,
     /// which is another key. So that mode takes the term of `{k: <_id>, h: <hash>}` instead.
+    ///
+    /// Numbers are taken as they are stored, since no server can normalize them. So where they are
+    /// compared by value, equal digests show equal documents, and only hashes can show a difference.
     pub fn term(&self, document: &[u8]) -> Result<u64> {
         let digest = self.digest(document)?;
         if self.field_order == FieldOrder::Exact {

@@ -14,8 +14,8 @@ const MOST_STEPS: usize = 32;
 
 /// One place at which two definitions differ.
 pub struct Part {
-    /// Names and positions, joined by dots.
-    pub path: String,
+    /// Names and positions.
+    pub path: Vec<String>,
     /// What each side has there.
     pub values: Sides<Option<Value>>,
 }
@@ -44,7 +44,7 @@ fn collect(differing: Vec<Step>, path: &mut Vec<String>, parts: &mut Vec<Part>) 
             Some(inner) => collect(inner, path, parts),
             None => {
                 let values = values.map(|_, value| value.map(|value| value.owned()));
-                parts.push(Part { path: path.join("."), values });
+                parts.push(Part { path: path.clone(), values });
             }
         }
         path.pop();
@@ -124,7 +124,7 @@ mod tests {
         let parts = split(Sides { source: source.borrowed(), target: target.borrowed() })?;
         let line = |Part { path, values }| {
             let shown = values.map(|_, value| value.map_or("-".into(), |it| it.to_string()));
-            format!("{path} {} {}", shown.source, shown.target).replace('"', "")
+            format!("{} {} {}", path.join("."), shown.source, shown.target).replace('"', "")
         };
         Some(parts.into_iter().map(line).collect())
     }
@@ -170,6 +170,6 @@ mod tests {
             |end: i32| (0..2000).fold(Value::of(end), |inner, _| raw::object([("a", inner)]));
         let (source, target) = (deep(1), deep(2));
         let found = split(Sides { source: source.borrowed(), target: target.borrowed() }).unwrap();
-        assert_eq!(found[0].path.split('.').count(), MOST_STEPS);
+        assert_eq!(found[0].path.len(), MOST_STEPS);
     }
 }

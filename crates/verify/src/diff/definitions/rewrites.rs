@@ -30,7 +30,7 @@ pub fn is_newer_sphere_version(part: &Part) -> bool {
     let mut versions = [&part.values.source, &part.values.target]
         .map(|version| version.as_ref().map(|it| it.number().unwrap_or_default() as i32));
     versions.sort();
-    part.path == "2dsphereIndexVersion"
+    part.path == ["2dsphereIndexVersion"]
         && matches!(versions, [None, Some(1 | 3 | 4)] | [Some(3), Some(4)])
 }
 

@@ -30,7 +30,7 @@ fn compared(source: &Metadata, target: &Metadata) -> (Vec<Kind>, bool) {
         ));
     }
     let is_noted = remarks.iter().any(|remark| remark.code == Code::Rewritten);
-    (differences, is_noted)
+    (differences.into_iter().map(Kind::from).collect(), is_noted)
 }
 
 /// The differing properties, and then "noted" if a rewrite was.

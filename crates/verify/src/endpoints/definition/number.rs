@@ -1,21 +1,16 @@
 //! Numbers and flags, as a server reads them.
 
+use bson::Bson;
 use bson::spec::ElementType;
-use bson::{Bson, Decimal128};
 
 use super::node::Node;
-use crate::model::Value;
+use crate::model::{Value, number};
 
 /// The number in the first of int, long, double and decimal that holds its value exactly. Anything
 /// else stays as it is.
 pub fn by_value(node: Node) -> Node {
-    let narrowest = match parse(&node) {
-        Some(Bson::Int64(long)) => Some(integer(long)),
-        Some(Bson::Double(double)) => Some(from_double(double)),
-        Some(Bson::Decimal128(decimal)) => from_decimal(decimal),
-        _ => None,
-    };
-    narrowest.unwrap_or(node)
+    let normal = node.leaf().and_then(|value| number::normal_form(value.borrowed()));
+    normal.map_or(node, Node::Leaf)
 }
 
 /// [`by_value`] for every number in a value. A query compares numbers so at any depth.
@@ -82,52 +77,10 @@ fn parse(node: &Node) -> Option<Bson> {
     node.leaf().filter(is_scalar)?.parse()
 }
 
-fn from_double(double: f64) -> Node {
-    let long_range = i64::MIN as f64..-(i64::MIN as f64);
-    if double.fract() == 0.0 && long_range.contains(&double) {
-        integer(double as i64)
-    } else if double.is_nan() {
-        Node::of(f64::NAN)
-    } else {
-        Node::of(double)
-    }
-}
-
-fn from_decimal(decimal: Decimal128) -> Option<Node> {
-    let text = decimal.to_string();
-    let nearest: f64 = text.parse().ok()?;
-    if !text.ends_with(|last: char| last.is_ascii_digit()) {
-        // It is an infinity, or NaN.
-        return Some(from_double(nearest));
-    }
-    let (digits, exponent) = significant_digits(&text)?;
-    let scale = u32::try_from(exponent).ok().and_then(|exponent| 10_i128.checked_pow(exponent));
-    if let Some(long) = scale.and_then(|scale| i64::try_from(digits.checked_mul(scale)?).ok()) {
-        return Some(integer(long));
-    }
-    // No double takes more than 767 digits to write exactly.
-    if significant_digits(&format!("{nearest:.766E}")) == Some((digits, exponent)) {
-        return Some(Node::of(nearest));
-    }
-    format!("{digits}E{exponent}").parse::<Decimal128>().ok().map(Node::of)
-}
-
-/// Splits a number such as `1.50E+3` into 15 and 2: its digits without trailing zeros, and the
-/// power of ten. Gives `None` if there are more digits than an `i128` holds.
-fn significant_digits(text: &str) -> Option<(i128, i32)> {
-    let (mantissa, exponent) = text.split_once('E').unwrap_or((text, "0"));
-    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-    let all = format!("{whole}{fraction}");
-    let digits = all.trim_end_matches('0');
-    if matches!(digits, "" | "-") {
-        return Some((0, 0));
-    }
-    let shift = (all.len() - digits.len()) as i32 - fraction.len() as i32;
-    Some((digits.parse().ok()?, exponent.parse::<i32>().ok()? + shift))
-}
-
 #[cfg(test)]
 mod tests {
+    use bson::Decimal128;
+
     use super::*;
 
     fn decimal(text: &str) -> Node {

@@ -83,6 +83,7 @@ impl<'a> Collection<'a> {
             facts: Facts::default(),
             writes_at_opening: WriteCounts::default(),
             refuses_tokens: AtomicBool::new(false),
+            has_normalized_numbers: AtomicBool::new(false),
             layout,
         })
     }

@@ -66,7 +66,7 @@ impl StoredOrder for Collection<'_> {
             .as_ref()
             .map(|it| anyhow::Ok(RawDocumentBuf::from_bytes(hex::decode(&it.after)?)?));
         let after = after.transpose()?;
-        self.hashing(|operator| {
+        self.hashing_entries(|operator| {
             let member = match (&token, &after) {
                 _ if !self.can_resume(operator) => None,
                 (Some(token), Some(after)) => Some(self.member_for(&token.member, after)?),

@@ -2,6 +2,7 @@
 
 use std::ops::ControlFlow;
 use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result};
@@ -43,6 +44,8 @@ pub struct Collection<'a> {
     pub hashed_here: OnceLock<String>,
     /// Whether the server has refused to give resume tokens for it.
     pub refuses_tokens: AtomicBool,
+    /// Whether documents have been hashed in the client to compare their numbers by value.
+    pub has_normalized_numbers: AtomicBool,
     pub facts: Facts,
     pub writes_at_opening: WriteCounts,
 }
@@ -93,6 +96,15 @@ impl Collection<'_> {
             };
             Transient(scope.get_or_init(|| why).clone()).into()
         })
+    }
+
+    /// [`Self::hashing`], for keys and hashes. A server cannot hash numbers by their values.
+    pub fn hashing_entries<T>(&self, read: impl FnOnce(Option<&Operator>) -> Result<T>) -> Result<T> {
+        if !self.method.reading.rules.compares_numbers_by_value() {
+            return self.hashing(read);
+        }
+        self.has_normalized_numbers.store(true, Relaxed);
+        read(None)
     }
 
     /// Visits the results of a piece's query.
@@ -202,7 +214,7 @@ impl Collection<'_> {
     }
 
     fn entries_of(&self, pieces: Pieces, sink: &mut EntrySink) -> Result<()> {
-        self.hashing(|operator| {
+        self.hashing_entries(|operator| {
             self.visit(pieces, operator, |Entry { key, locator, .. }, result| {
                 sink(self.hashed_entry(result, operator, key, locator)?)?;
                 CONTINUE
@@ -257,7 +269,9 @@ impl Table for Collection<'_> {
     }
 
     fn account(&self) -> Account {
-        Account { hashed_here: self.why_hashed_here().cloned(), remarks: Vec::new() }
+        let for_numbers = self.has_normalized_numbers.load(Relaxed);
+        let for_numbers = for_numbers.then(|| "a server cannot compare numbers by value".into());
+        Account { hashed_here: self.why_hashed_here().cloned().or(for_numbers), remarks: Vec::new() }
     }
 
     fn served(&self) -> Option<&dyn Served> {

@@ -97,7 +97,17 @@ fn compare_digests(
         Some(ranges) => Ok(Outcome::Narrowed(ranges)),
         None => {
             let read = compare_entries(pair, part, Progress::Uncounted, found)?;
-            Ok(compared(read.documents, !read.differ))
+            if !pair.is_lenient {
+                return Ok(compared(read.documents, !read.differ));
+            }
+            // Such digests can differ for good, so a second reading is held to the entries instead.
+            let is_recounted = read.documents != digests.map(|_, digest| digest.count);
+            let is_exact = !pair.reading.rules.compares_numbers_by_value();
+            Ok(Outcome::Compared(UnitResult {
+                documents: read.documents,
+                checksums: Some(read.checksums),
+                is_unsteady: (is_exact && !read.differ) || (is_recounted && !pair.can_expire()),
+            }))
         }
     });
     if located.as_ref().is_err_and(|error| !error.is::<Vanished>()) && pair.is_exact() {

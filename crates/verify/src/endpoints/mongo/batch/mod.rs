@@ -64,6 +64,7 @@ impl<'a> Batch<'a> {
             let is_like_first = batch.first().is_none_or(|first| {
                 first.namespace.database == collection.namespace.database
                     && first.method.reading.rules.field_order == reading.rules.field_order
+                    && first.method.reading.rules.ignored_fields() == reading.rules.ignored_fields()
                     && first.method.operator.is_ok() == collection.method.operator.is_ok()
             });
             batch.collections.extend(is_like_first.then_some((place, collection)));
