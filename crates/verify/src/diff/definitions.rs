@@ -99,7 +99,11 @@ fn compare_properties(
 }
 
 /// A difference for each place at which a property's two values differ.
-fn narrow(name: &str, values: Sides<Option<Value>>, remarks: &mut Remarks) -> Vec<PropertyDifference> {
+fn narrow(
+    name: &str,
+    values: Sides<Option<Value>>,
+    remarks: &mut Remarks,
+) -> Vec<PropertyDifference> {
     let Some(parts) = split(name, &values) else {
         return vec![PropertyDifference::whole(name, values)];
     };

@@ -74,8 +74,9 @@ impl InDefinitions {
 
 fn in_words(difference: &PropertyDifference) -> String {
     let name = difference.name();
-    let Sides { source, target } =
-        Sides::new(|side| difference.values[side].as_ref().map_or("unset".into(), |it| it.to_string()));
+    let Sides { source, target } = Sides::new(|side| {
+        difference.values[side].as_ref().map_or("unset".into(), |it| it.to_string())
+    });
     match difference.only_on() {
         Some(side) if name == PropertyDifference::COLLECTION => format!("it is only on the {side}"),
         Some(side) => format!("{name} is only on the {side}"),
@@ -163,7 +164,8 @@ impl Scheduler<'_, '_> {
                 used.insert(place);
             }
         }
-        for (_, unused) in acceptances.iter().enumerate().filter(|it| !used.contains(&it.0)) {
+        let is_unused = |place: &Place| !used.contains(place) && self.context.suspects.is_none();
+        for (_, unused) in acceptances.iter().enumerate().filter(|(place, _)| is_unused(place)) {
             let (origin, pattern) = (&unused.origin, &unused.pattern);
             let text = format!("{origin}: no difference that it accepts was found in {pattern}");
             of_run.add(Code::UnusedAcceptance, text);

@@ -8,9 +8,9 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-use super::Mode;
 use super::refresh::Known;
 use super::scheduler::Scheduler;
+use super::{Mode, listed};
 use crate::journal::{Id, Unit};
 use crate::model::report::{Difference, Kind, Tally};
 use crate::model::{Namespace, Sides};
@@ -66,14 +66,18 @@ impl Scheduler<'_, '_> {
         names: &Sides<Namespace>,
         found: impl IntoIterator<Item = Kind>,
     ) -> Result<()> {
-        let mut found = Vec::from_iter(found);
-        found.retain(|kind| !self.accept(names, kind));
-        if found.is_empty() {
+        let mut counted = Vec::new();
+        for kind in found {
+            if listed::is_wanted(self.context, names, &kind)? && !self.accept(names, &kind) {
+                counted.push(kind);
+            }
+        }
+        if counted.is_empty() {
             return Ok(());
         }
         let first = || (names.clone(), Tally::default());
         let (_, tally) = self.tallies.entry(names.target.clone()).or_insert_with(first);
-        found.into_iter().try_for_each(|kind| {
+        counted.into_iter().try_for_each(|kind| {
             tally.add(&kind);
             match kind {
                 Kind::Expired(_) => Ok(()),

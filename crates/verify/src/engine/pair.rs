@@ -13,6 +13,7 @@ use crate::endpoint::{Content, Entry, Facts, Listing, Reading, Table, normalized
 use crate::model::expiry::Expiry;
 use crate::model::report::Key;
 use crate::model::{Criteria, Level, Rules, Side, Sides, Value};
+use crate::suspects::Listed;
 
 /// The sides of a collection that are open.
 pub type Tables<'a> = Sides<Option<Box<dyn Table + 'a>>>;
@@ -21,6 +22,8 @@ pub struct Pair<'a> {
     pub context: &'a Context<'a>,
     pub readers: Sides<Reader<'a>>,
     pub reading: Reading,
+    /// What the diff file that the run is limited to has for it.
+    pub listed: Option<&'a Listed>,
     /// The servers' clocks when it was opened, if its documents can expire.
     pub opened_at: Option<ServerClocks>,
     /// Whether the user lets its digests differ: numbers are compared by value, or some documents'
@@ -83,11 +86,13 @@ impl<'a> Pair<'a> {
         };
         let tables = normalized::apply(tables.transpose()?, &reading.rules);
         let readers = tables.map(|side, table| Reader::new(context, side, table));
+        let listed = (context.suspects)
+            .and_then(|suspects| suspects.of(&listings.map(|_, it| it.namespace.clone())));
         let mut acceptances =
             context.settings.comparison.acceptances_for(&listings.source.namespace);
         let is_lenient = reading.rules.compares_numbers_by_value()
             || acceptances.any(|(_, acceptance)| acceptance.subject.keys().is_some());
-        Ok(Self { context, readers, reading, opened_at: None, is_lenient })
+        Ok(Self { context, readers, reading, listed, opened_at: None, is_lenient })
     }
 
     /// Nothing expires between two dumps, since neither has a clock.
@@ -132,7 +137,9 @@ impl<'a> Pair<'a> {
     pub fn is_exact(&self) -> bool {
         let mut remarks =
             Side::BOTH.into_iter().flat_map(|side| self.readers[side].table.account().remarks);
-        !self.can_expire() && !self.is_lenient && remarks.all(|remark| remark.code.level() != Level::Problem)
+        !self.can_expire()
+            && !self.is_lenient
+            && remarks.all(|remark| remark.code.level() != Level::Problem)
     }
 
     /// Reads both sides at the same time. An error names its side.

@@ -130,7 +130,8 @@ impl<'a> Scheduler<'_, 'a> {
         let (versions, listed) = self.call(move || list(context))??;
         let (matches, remarks) = catalog::matches(context, &listed)?;
         let is_whole = listed.source.is_whole() && listed.target.is_whole();
-        let checks_rules = is_whole && !self.catalogs.has_been_read;
+        // A diff file leaves out collections that rules are rightly for.
+        let checks_rules = is_whole && !self.catalogs.has_been_read && context.suspects.is_none();
         if checks_rules {
             catalog::refuse_idle_rules(context, &matches)?;
         }
@@ -335,7 +336,12 @@ impl<'a> Scheduler<'_, 'a> {
             || stored.is_unsteady(&scanned))
     }
 
-    fn start_scan(&mut self, stored: &Collection, known: &mut Known, start: &ScanStart) -> Result<()> {
+    fn start_scan(
+        &mut self,
+        stored: &Collection,
+        known: &mut Known,
+        start: &ScanStart,
+    ) -> Result<()> {
         (known.is_fresh, known.is_narrowed) = (true, false);
         let has_discarded = self.journal.start_scan(stored.id, start, self.wall_clock())?;
         if has_discarded && known.pair.is_some() && self.mode.journal().is_some() {
@@ -446,7 +452,9 @@ fn open<'a>(
     remarks.extend(pair.opened_at.and_then(ServerClocks::remark));
     if pair.reading.buckets {
         remarks.add(Code::TimeSeries, "compared and counted as buckets, not as measurements");
-    } else if pair.reading.rules.field_order != comparison.criteria_for(&matched.names.source).rules.field_order {
+    } else if pair.reading.rules.field_order
+        != comparison.criteria_for(&matched.names.source).rules.field_order
+    {
         remarks
             .add(Code::TimeSeries, "a time series does not keep field order, so that was ignored");
     }

@@ -29,7 +29,8 @@ impl Scheduler<'_, '_> {
             let scanned = self.journal.scanned(collection.id)?;
             let mut found = self.findings(&collection, &scanned, &mut proofs)?;
             let is_still = |side| matches!(found.stillness[side], Some(Stillness::Still(_)));
-            let is_steady = Side::BOTH.into_iter().all(is_still)
+            let is_steady = self.context.suspects.is_none()
+                && Side::BOTH.into_iter().all(is_still)
                 && found.remarks.iter().all(|remark| remark.code.level() == Level::Note);
             let pair = self.collections.get(&collection.id).and_then(|known| known.pair.clone());
             let has_changed = collection.changed && collection.method.rechecks();
@@ -123,6 +124,8 @@ impl Scheduler<'_, '_> {
             ),
             Depth::Counts => Some(Code::CountedOnly.says("documents were only counted")),
         });
+        let listed_only = Code::ListedOnly.says("only what the diff file lists was compared");
+        remarks.extend(self.context.suspects.map(|_| listed_only));
         for side in Side::BOTH {
             for Remark { code, text } in self.context.endpoints[side].disclosure().remarks {
                 // A caveat of the run is also quoted in the verdict's own sentence.
@@ -175,7 +178,10 @@ impl Scheduler<'_, '_> {
         remarks.extend(self.remarks_on_depth());
         remarks
             .extend(self.journal.lost_history()?.into_iter().map(|it| Code::HistoryLost.says(it)));
-        self.remark_on_filters(&mut findings, &mut remarks);
+        // A listed document that was deleted is on neither side, whatever the filter.
+        if context.suspects.is_none() {
+            self.remark_on_filters(&mut findings, &mut remarks);
+        }
         let accepted = self.list_accepted(findings.iter_mut().map(|it| &mut it.1), &mut remarks);
 
         let mut endpoints = context.endpoints.map(|_, endpoint| EndpointReport {

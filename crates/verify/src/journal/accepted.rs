@@ -18,7 +18,8 @@ impl Journal {
         let insert = "INSERT OR IGNORE INTO accepted VALUES (?, ?, ?)";
         self.database.change(|sql| {
             for ListedKeys { missing, extra, changed } in lists {
-                for (kind, listed) in [("missing", missing), ("extra", extra), ("changed", changed)] {
+                for (kind, listed) in [("missing", missing), ("extra", extra), ("changed", changed)]
+                {
                     for key in listed {
                         run(sql, insert, (collection, keys::columns(key).0, kind))?;
                     }

@@ -8,7 +8,7 @@
 mod accepted;
 pub(crate) mod checksum;
 mod collections;
-mod database;
+pub(crate) mod database;
 mod differences;
 mod folder;
 mod key_logs;

@@ -151,7 +151,9 @@ mod tests {
             difference("collection", &[], [true, true]),
         ];
         let covered = |subject: Subject| {
-            Vec::from_iter((0..differences.len()).filter(|at| subject.covers_property(&differences[*at])))
+            Vec::from_iter(
+                (0..differences.len()).filter(|at| subject.covers_property(&differences[*at])),
+            )
         };
         let index = |tolerance| Subject::Property("index a".into(), tolerance);
         assert_eq!(covered(index(Tolerance::Any)), [0, 1, 2, 3, 4]);

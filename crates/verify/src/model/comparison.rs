@@ -160,7 +160,10 @@ impl Comparison {
     }
 
     /// The acceptances for a collection, by its name on the source, each with its place among all.
-    pub fn acceptances_for(&self, source: &Namespace) -> impl Iterator<Item = (usize, &Acceptance)> {
+    pub fn acceptances_for(
+        &self,
+        source: &Namespace,
+    ) -> impl Iterator<Item = (usize, &Acceptance)> {
         self.acceptances.iter().enumerate().filter(move |(_, it)| it.pattern.matches(source))
     }
 

@@ -91,7 +91,11 @@ impl Rules {
 
     /// The document with its numbers in their normal forms, if their types do not count.
     pub(crate) fn normalize_numbers<'a>(&self, document: &'a [u8]) -> Result<Cow<'a, [u8]>> {
-        Ok(if self.numbers_by_value { number::normalized(document)?.into() } else { document.into() })
+        Ok(if self.numbers_by_value {
+            number::normalized(document)?.into()
+        } else {
+            document.into()
+        })
     }
 
     fn digest(&self, document: &[u8]) -> Result<Digest> {

@@ -99,7 +99,10 @@ impl Collection<'_> {
     }
 
     /// [`Self::hashing`], for keys and hashes. A server cannot hash numbers by their values.
-    pub fn hashing_entries<T>(&self, read: impl FnOnce(Option<&Operator>) -> Result<T>) -> Result<T> {
+    pub fn hashing_entries<T>(
+        &self,
+        read: impl FnOnce(Option<&Operator>) -> Result<T>,
+    ) -> Result<T> {
         if !self.method.reading.rules.compares_numbers_by_value() {
             return self.hashing(read);
         }
@@ -271,7 +274,10 @@ impl Table for Collection<'_> {
     fn account(&self) -> Account {
         let for_numbers = self.has_normalized_numbers.load(Relaxed);
         let for_numbers = for_numbers.then(|| "a server cannot compare numbers by value".into());
-        Account { hashed_here: self.why_hashed_here().cloned().or(for_numbers), remarks: Vec::new() }
+        Account {
+            hashed_here: self.why_hashed_here().cloned().or(for_numbers),
+            remarks: Vec::new(),
+        }
     }
 
     fn served(&self) -> Option<&dyn Served> {
