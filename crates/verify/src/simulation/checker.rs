@@ -23,7 +23,8 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use super::store::{Data, EXPIRING, KEYS, NAMES, Name, Traits, namespace};
+use super::config::{Accepted, Config};
+use super::store::{Data, Document, EXPIRING, KEYS, NAMES, Name, Traits, namespace};
 use super::world::STALL_TIMEOUT;
 use crate::model::expiry::Date;
 use crate::model::report::{Difference, Kind, Report};
@@ -49,12 +50,14 @@ pub enum Slot {
 
 #[derive(Default)]
 pub struct Checker {
+    /// The present run's. What it leaves out or accepts is no difference.
+    pub config: Config,
     /// The true differences now.
     differences: Vec<TrueDifference>,
     /// The documents that a run could rightly have found to differ, and that may have expired since.
     lost_before_expiry: BTreeSet<String>,
     has_begun: bool,
-    /// Whether neither side has a collection, which no run can give a verdict on.
+    /// Whether there is nothing to compare and no difference, which no run can give a verdict on.
     is_empty: bool,
     /// Every key that any run has read.
     read: BTreeSet<(Side, Name, u8)>,
@@ -93,9 +96,9 @@ struct Window {
     dead_since: Option<Duration>,
 }
 
-fn differences(Sides { source, target }: Sides<&Data>) -> Vec<TrueDifference> {
+fn differences(Sides { source, target }: Sides<&Data>, config: &Config) -> Vec<TrueDifference> {
     let mut found = Vec::new();
-    for name in NAMES {
+    for name in NAMES.into_iter().filter(|name| config.selects(name)) {
         let mut add = |what: String, expires| {
             let is_one_sided = what.starts_with("missing") || what.starts_with("extra");
             let line = format!("{} {what}", namespace(name));
@@ -104,8 +107,11 @@ fn differences(Sides { source, target }: Sides<&Data>) -> Vec<TrueDifference> {
         let (source, target) = match (source.get(name), target.get(name)) {
             (Some(source), Some(target)) => (source, target),
             (None, None) => continue,
-            _ => {
-                add("collection".into(), NEVER);
+            (source, _) => {
+                let side = if source.is_some() { Side::Source } else { Side::Target };
+                if !config.accepts(name, Accepted::OnlyOn(side)) {
+                    add("collection".into(), NEVER);
+                }
                 continue;
             }
         };
@@ -116,19 +122,26 @@ fn differences(Sides { source, target }: Sides<&Data>) -> Vec<TrueDifference> {
         definitions
             .iter()
             .filter(|(_, ours, theirs)| ours != theirs)
+            .filter(|(property, ..)| !config.accepts(name, Accepted::Property(property)))
             .for_each(|it| add(it.0.into(), NEVER));
         let can_expire = name == EXPIRING && source.ttl_seconds() == target.ttl_seconds();
         for key in 0..KEYS {
             let [on_source, on_target] =
                 [source, target].map(|it| it.expiry(key).filter(|_| can_expire).unwrap_or(NEVER));
+            let mut add = |kind: &str, accepted, document: &Document, expires| {
+                if document.has_double_id || !config.accepts(name, accepted) {
+                    add(format!("{kind} {}", document.id(key)), expires);
+                }
+            };
             match (source.documents.get(&key), target.documents.get(&key)) {
-                (ours, theirs) if ours == theirs => {}
                 (Some(ours), Some(theirs)) if ours.has_double_id == theirs.has_double_id => {
-                    add(format!("changed {}", ours.id(key)), on_source.max(on_target));
+                    if ours != theirs || config.tells_from_its_copy(name, *ours) {
+                        add("changed", Accepted::Changed(key), ours, on_source.max(on_target));
+                    }
                 }
                 (ours, theirs) => {
-                    ours.iter().for_each(|it| add(format!("missing {}", it.id(key)), on_source));
-                    theirs.iter().for_each(|it| add(format!("extra {}", it.id(key)), on_target));
+                    ours.iter().for_each(|it| add("missing", Accepted::Missing(key), it, on_source));
+                    theirs.iter().for_each(|it| add("extra", Accepted::Extra(key), it, on_target));
                 }
             }
         }
@@ -173,8 +186,9 @@ impl Checker {
     }
 
     pub fn note_commit(&mut self, data: Sides<&Data>, now: Duration) {
-        self.differences = differences(data);
-        self.is_empty = data.source.is_empty() && data.target.is_empty();
+        self.differences = differences(data, &self.config);
+        let is_shared = |name| self.config.selects(name) && data.target.contains_key(name);
+        self.is_empty = self.differences.is_empty() && !data.source.keys().copied().any(is_shared);
         self.window.equal_from = self.window.equal_from.min(self.equal_from());
         self.note_losses(now);
     }

@@ -209,8 +209,12 @@ fn number(value: &Value) -> u8 {
     value.number().unwrap_or(f64::MAX) as u8
 }
 
-fn bytes(key: u8, document: Document) -> Vec<u8> {
-    let fields = [("_id", document.id(key)), ("value", Value::of(i64::from(document.value)))];
+fn bytes(key: u8, document: Document, is_retyped: bool) -> Vec<u8> {
+    let value = match is_retyped {
+        true => Value::of(f64::from(document.value)),
+        false => Value::of(i64::from(document.value)),
+    };
+    let fields = [("_id", document.id(key)), ("value", value)];
     let date = document.date.map(|date| ("date", Value::of(DateTime::from_millis(date))));
     raw::object(fields.into_iter().chain(date)).bytes
 }
@@ -301,7 +305,10 @@ impl<'a> Opened<'a> {
         locator: u64,
         sink: &mut ScanSink,
     ) -> Result<ControlFlow<()>> {
-        let (id, bytes) = (document.id(key), bytes(key, document));
+        let Connection { side, world, .. } = self.connection;
+        let is_retyped =
+            *side == Side::Target && world.lock().checker.config.is_retyped(self.name, document);
+        let (id, bytes) = (document.id(key), bytes(key, document, is_retyped));
         let (hash, expires) =
             (self.reading.rules.hash(&bytes)?, self.reading.rules.expiry.of(&bytes)?);
         sink(Entry { key: id.borrowed(), hash, locator, expires }, &bytes)

@@ -8,6 +8,7 @@
 
 mod batch;
 mod checker;
+mod config;
 mod endpoint;
 mod feed;
 mod scenario;
@@ -90,6 +91,8 @@ fn every_run_is_right_and_ends() {
             "a batch of versions",
             "a batch of definitions",
             "a batch failed",
+            "accepted",
+            "same by value",
         ];
         for mark in
             endings.into_iter().chain(["ChangeStream", "SameVersion", "SecondReading", "Assumed"])

@@ -20,7 +20,7 @@ use crate::engine::{Mode, Observer, Run};
 use crate::journal::{Journal, Unusable};
 use crate::model::report::{Difference, Report};
 use crate::model::verdict::Verdict;
-use crate::model::{Comparison, Settings, Side, Sides};
+use crate::model::{Code, Comparison, Settings, Side, Sides};
 use crate::runtime::Runtime;
 
 /// A run that has not ended after this much simulated time is taken to hang.
@@ -44,6 +44,8 @@ pub struct Scenario {
     /// Whether every run has `--assume-no-writes`, and every write is one that servers count.
     trusts_counts: bool,
     traits: Sides<Traits>,
+    /// The seed of the runs' configs, if they have any.
+    config_seed: Option<u64>,
     clock: Clock,
     pub world: Mutex<World>,
 }
@@ -96,7 +98,8 @@ impl Scenario {
             world.data_actions = vec![Action::Write, Action::Corrupt];
         }
         world.trace(format_args!("{style:?} between {traits:?}"));
-        Self { style, trusts_counts, traits, clock: Clock::default(), world: Mutex::new(world) }
+        let config_seed = (seed % 4 == 3).then_some(!seed);
+        Self { style, trusts_counts, traits, config_seed, clock: Clock::default(), world: Mutex::new(world) }
     }
 
     /// Makes the scenario's runs, and checks each.
@@ -110,6 +113,8 @@ impl Scenario {
         }
         let has_flaw = self.style == Style::Plain && random.u8(..10) == 0;
         let runs = if journal.is_some() { random.u32(1..=3) } else { 1 };
+        let mut configs = self.config_seed.map(Rng::with_seed);
+        self.world.lock().checker.config.has_doubles = configs.as_mut().is_some_and(Rng::bool);
         for run in 1..=runs {
             let mut world = self.world.lock();
             world.churn(pick(&mut random, &[0, 1, 3, 8]));
@@ -121,6 +126,12 @@ impl Scenario {
             }
             if self.style != Style::Following {
                 self.stop_writes(&mut world, &mut random);
+            }
+            if let Some(random) = &mut configs {
+                let World { checker, stores, hot_keys, now, .. } = &mut *world;
+                let data = Sides::new(|side| stores[side].data());
+                checker.config = checker.config.next(random, data, *hot_keys);
+                checker.note_commit(data, *now);
             }
             drop(world);
             self.run(journal.as_ref(), run < runs && random.u8(..4) > 0, &mut random, marks)?;
@@ -150,6 +161,7 @@ impl Scenario {
     ) -> Result<()> {
         let (started, has_flaw) = (self.clock.now(), self.world.lock().flaw.is_some());
         let mut settings = settings(random);
+        settings.comparison = self.world.lock().checker.config.comparison();
         // With a rate limit, the ranges of a cluster are not added up.
         settings.rate_limit = settings.rate_limit.filter(|_| !has_flaw);
         // The user's word is given only where it is true, or where counts of writes show it false.
@@ -210,6 +222,11 @@ impl Scenario {
             ensure!(!error.is::<Unusable>(), "{error}");
         }
         mark(&outcome, marks);
+        if world.checker.config.has_doubles
+            && outcome.as_ref().is_ok_and(|report| report.verdict == Verdict::Same)
+        {
+            *marks.entry("same by value".into()).or_default() += 1;
+        }
         if world.resumed_passes > 0 {
             *marks.entry("resumed a pass".into()).or_default() += 1;
         }
@@ -351,6 +368,10 @@ fn mark(outcome: &Result<Report>, marks: &mut Marks) {
         proofs.for_each(|proof| mark(format!("{proof:?}")));
         if report.collections.iter().any(|collection| collection.differences.expired > 0) {
             mark("expired".into());
+        }
+        let mut remarks = report.collections.iter().flat_map(|it| it.remarks.iter());
+        if remarks.any(|remark| remark.code == Code::Accepted) {
+            mark("accepted".into());
         }
     }
 }

@@ -50,10 +50,12 @@ impl Verify {
 
 /// The options of a command line together with those of a file. No error repeats a URI.
 fn load(path: &Path, command_line: &[OsString]) -> Result<Verify> {
-    let hide = |word| if input::is_uri(word) { "<URI>" } else { word };
-    File::read(path).and_then(|file| combine(&file, command_line)).map_err(|error| {
-        anyhow!(Vec::from_iter(format!("{error:#}").split(' ').map(hide)).join(" "))
-    })
+    let hide_uris = |error: anyhow::Error| {
+        let text = format!("{error:#}");
+        let words = text.split(' ').map(|word| if input::is_uri(word) { "<URI>" } else { word });
+        anyhow!(Vec::from_iter(words).join(" "))
+    };
+    File::read(path).and_then(|file| combine(&file, command_line)).map_err(hide_uris)
 }
 
 fn combine(file: &File, command_line: &[OsString]) -> Result<Verify> {
