@@ -8,6 +8,7 @@ use bsonhash_verify::model::{Side, Sides};
 use crate::input;
 
 /// The two addresses. They may hold passwords, so no error repeats them.
+#[allow(dead_code, reason = "it is for the commands that take no config file")]
 pub fn of(arguments: &[String]) -> Result<Sides<String>> {
     with_defaults(arguments, &Sides::default())
 }

@@ -4,6 +4,7 @@ mod access;
 mod backups;
 mod builds;
 mod collections;
+mod config;
 mod counts;
 mod definitions;
 mod documents;

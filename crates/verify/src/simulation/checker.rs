@@ -140,7 +140,8 @@ fn differences(Sides { source, target }: Sides<&Data>, config: &Config) -> Vec<T
                     }
                 }
                 (ours, theirs) => {
-                    ours.iter().for_each(|it| add("missing", Accepted::Missing(key), it, on_source));
+                    ours.iter()
+                        .for_each(|it| add("missing", Accepted::Missing(key), it, on_source));
                     theirs.iter().for_each(|it| add("extra", Accepted::Extra(key), it, on_target));
                 }
             }

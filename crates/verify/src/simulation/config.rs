@@ -48,7 +48,8 @@ impl Config {
                 Accepted::Extra(key),
                 Accepted::Changed(key),
             ];
-            accepted.extend(choices.into_iter().filter(|_| random.u8(..3) == 0).map(|it| (name, it)));
+            accepted
+                .extend(choices.into_iter().filter(|_| random.u8(..3) == 0).map(|it| (name, it)));
         }
         Self { has_doubles: self.has_doubles, excluded, by_value, accepted }
     }

@@ -99,7 +99,14 @@ impl Scenario {
         }
         world.trace(format_args!("{style:?} between {traits:?}"));
         let config_seed = (seed % 4 == 3).then_some(!seed);
-        Self { style, trusts_counts, traits, config_seed, clock: Clock::default(), world: Mutex::new(world) }
+        Self {
+            style,
+            trusts_counts,
+            traits,
+            config_seed,
+            clock: Clock::default(),
+            world: Mutex::new(world),
+        }
     }
 
     /// Makes the scenario's runs, and checks each.

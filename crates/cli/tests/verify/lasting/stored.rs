@@ -19,7 +19,7 @@ fn it_serves_one_run_and_one_comparison() {
     run.verify(&[]).exits(2).says("held by another");
     run.cutover().expect(&["c missing 1"]);
 
-    for flag in ["--ignore-field-order", "--exclude=held.x", r#"--filter={"n": 1}"#] {
+    for flag in ["--ignore-field-order", "--include=held.c", r#"--filter={"n": 1}"#] {
         let refused = run.verify(&[flag]);
         assert_eq!(refused.exits(2).says("another comparison: its scope").differences.len(), 1);
     }
@@ -51,7 +51,7 @@ fn damage_is_refused() {
         (vec![b'x'; 10_000], "is damaged"),
         (edited(find(&whole, b"the lost key").unwrap(), b'T'), "is damaged"),
         // SQLite's header has the user's version here.
-        (edited(63, 4), "has format 4"),
+        (edited(63, 99), "has format 99"),
     ];
     for (bytes, cause) in cases {
         fs::write(run.path("state/state.db"), bytes).unwrap();

@@ -1,6 +1,8 @@
 //! DynamoDB into MongoDB, and MongoDB into Parquet.
 
 #[cfg(feature = "aws")]
+mod configured;
+#[cfg(feature = "aws")]
 mod dms;
 #[cfg(feature = "aws")]
 mod dynamodb;
