@@ -9,7 +9,7 @@ use super::{Id, Journal, keys};
 use crate::model::ListedKeys;
 
 /// The differences that are not accepted. The JSON of each starts with the name of its kind.
-pub const OPEN_DIFFERENCES: &str = r#"SELECT rowid AS rowid, * FROM main.differences d
+pub const OPEN_DIFFERENCES: &str = r#"SELECT * FROM main.differences d
     WHERE NOT EXISTS (SELECT 1 FROM accepted a WHERE a.collection = d.collection AND a.key = d.key
         AND ltrim(d.detail, '{"') LIKE a.kind || '"%')"#;
 

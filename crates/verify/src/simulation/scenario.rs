@@ -119,7 +119,9 @@ impl Scenario {
             return self.trail(&mut random, marks);
         }
         let has_flaw = self.style == Style::Plain && random.u8(..10) == 0;
-        let runs = if journal.is_some() { random.u32(1..=3) } else { 1 };
+        // It takes three runs to scan a collection, leave it out, and take it back.
+        let fewest_runs = if self.config_seed.is_some() { 3 } else { 1 };
+        let runs = if journal.is_some() { random.u32(fewest_runs..=3) } else { 1 };
         let mut configs = self.config_seed.map(Rng::with_seed);
         self.world.lock().checker.config.has_doubles = configs.as_mut().is_some_and(Rng::bool);
         for run in 1..=runs {
@@ -222,7 +224,10 @@ impl Scenario {
         };
 
         let kills_in_journal = is_killed && random.bool();
-        journal.iter().for_each(|it| it.crash_after(kills_in_journal.then(|| random.u32(..60))));
+        // A run that leaves a collection out dies early, while the journal may still have it.
+        let changes = if settings.comparison.selection.exclude.is_empty() { 60 } else { 8 };
+        let changes = kills_in_journal.then(|| random.u32(..changes));
+        journal.iter().for_each(|it| it.crash_after(changes));
         let kill_after = (is_killed && !kills_in_journal).then(|| random.u64(..120));
         let (outcome, found) = self.execute(&settings, mode, kill_after, random);
 
