@@ -13,7 +13,7 @@ use crate::model::{
 pub struct Config {
     /// Whether the target stores some of the source's longs as doubles. No run changes this.
     pub has_doubles: bool,
-    excluded: Option<Name>,
+    pub excluded: Option<Name>,
     /// The collections whose numbers are compared by value.
     by_value: Vec<Name>,
     accepted: Vec<(Name, Accepted)>,

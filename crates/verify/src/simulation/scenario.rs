@@ -141,6 +141,8 @@ impl Scenario {
                 let data = Sides::new(|side| stores[side].data());
                 checker.config = checker.config.next(random, data, *hot_keys);
                 checker.note_commit(data, *now);
+                // A later run that takes the collection back must find this.
+                checker.config.excluded.into_iter().for_each(|name| world.corrupt_copy(name));
             }
             drop(world);
             self.run(journal.as_ref(), run < runs && random.u8(..4) > 0, &mut random, marks)?;

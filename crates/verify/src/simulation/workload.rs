@@ -287,6 +287,12 @@ impl World {
         }
     }
 
+    /// Writes a document to the target that the source does not have.
+    pub fn corrupt_copy(&mut self, name: Name) {
+        let edit = Edit::Put(name, KEYS - 1, Some(self.document(false)));
+        self.commit(Side::Target, &[edit], Notice::CountedAndLogged);
+    }
+
     pub fn repair(&mut self, name: Name) {
         let (source, target) =
             (self.stores.source.data().get(name), self.stores.target.data().get(name));
