@@ -29,11 +29,13 @@ pub enum Accepted {
 }
 
 impl Config {
-    /// Another config, whose rules are all for collections that there are.
-    pub fn next(&self, random: &mut Rng, data: Sides<&Data>, hot_keys: u8) -> Self {
+    /// The config of the run with that number. Its rules are all for collections that there are.
+    /// The second run most often leaves one out, which the first has scanned and the third takes back.
+    pub fn next(&self, run: u32, random: &mut Rng, data: Sides<&Data>, hot_keys: u8) -> Self {
         let exists = |name: &Name| data.source.contains_key(name) || data.target.contains_key(name);
         let mut names = Vec::from_iter(NAMES.into_iter().filter(exists));
-        let excluded = random.choice(names.clone()).filter(|_| random.u8(..3) == 0);
+        let excludes = random.u8(..8) < if run == 2 { 6 } else { 1 };
+        let excluded = random.choice(names.clone()).filter(|_| excludes);
         names.retain(|name| Some(*name) != excluded);
         let by_value = Vec::from_iter(names.iter().copied().filter(|_| random.u8(..4) > 0));
         let mut accepted = Vec::new();

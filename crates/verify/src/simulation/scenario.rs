@@ -139,7 +139,7 @@ impl Scenario {
             if let Some(random) = &mut configs {
                 let World { checker, stores, hot_keys, now, .. } = &mut *world;
                 let data = Sides::new(|side| stores[side].data());
-                checker.config = checker.config.next(random, data, *hot_keys);
+                checker.config = checker.config.next(run, random, data, *hot_keys);
                 checker.note_commit(data, *now);
                 // A later run that takes the collection back must find this.
                 checker.config.excluded.into_iter().for_each(|name| world.corrupt_copy(name));
@@ -227,8 +227,8 @@ impl Scenario {
 
         let kills_in_journal = is_killed && random.bool();
         // A run that leaves a collection out dies early, while the journal may still have it.
-        let changes = if settings.comparison.selection.exclude.is_empty() { 60 } else { 8 };
-        let changes = kills_in_journal.then(|| random.u32(..changes));
+        let changes = if settings.comparison.selection.exclude.is_empty() { 0..60 } else { 3..7 };
+        let changes = kills_in_journal.then(|| random.u32(changes));
         journal.iter().for_each(|it| it.crash_after(changes));
         let kill_after = (is_killed && !kills_in_journal).then(|| random.u64(..120));
         let (outcome, found) = self.execute(&settings, mode, kill_after, random);
