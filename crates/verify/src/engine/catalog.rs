@@ -182,13 +182,8 @@ pub fn refuse_idle_rules(context: &Context, matches: &[Match]) -> Result<()> {
 impl Match {
     /// The type of collection that each side has, if it has one.
     fn types(&self) -> PropertyDifference {
-        let types = Sides::new(|side| {
-            self.listings[side].as_ref().map(|listing| match listing.content {
-                Content::Documents => Value::of("collection"),
-                Content::Measurements | Content::Buckets => Value::of("timeseries"),
-                Content::Nothing => Value::of("view"),
-            })
-        });
+        let types =
+            Sides::new(|side| self.listings[side].as_ref().map(|it| Value::of(it.content.name())));
         PropertyDifference::whole(PropertyDifference::COLLECTION, types)
     }
 

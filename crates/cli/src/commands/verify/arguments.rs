@@ -140,7 +140,7 @@ pub struct Verify {
     pub(super) follow: bool,
 
     /// Write every difference to this file, as JSON Lines
-    #[arg(long, value_name = "FILE", value_parser = diff_path(), help_heading = OUTPUT)]
+    #[arg(long, value_name = "FILE", value_parser = input::diff_path(), help_heading = OUTPUT)]
     pub(super) diff_file: Option<PathBuf>,
 
     /// Print the report as JSON
@@ -229,13 +229,6 @@ fn parse_filter(text: &str) -> Result<RawDocumentBuf> {
 
 fn parse_ignored_field(path: &str) -> Result<String> {
     Rules::default().ignore_field(path).map(|()| path.into())
-}
-
-fn diff_path() -> impl TypedValueParser<Value = PathBuf> {
-    input::path().try_map(|path| match path.as_os_str() == "-" {
-        true => Err("it needs a file, since the report goes to standard output"),
-        false => Ok(path),
-    })
 }
 
 impl Verify {

@@ -50,6 +50,8 @@ fn accepting_and_leaving_out_cost_no_scan() {
     let step = |text: &str, expected: &[&str]| {
         let config = Config::new(text);
         let scanned = scanned(&case, || _ = run.verify(&[&config.flag]).expect(expected));
+        let diff_file = format!("--diff-file={}", run.path("diff").display());
+        assert_eq!(run.ask("status", &[&diff_file]).exits(0).differences.len(), expected.len());
         let status = run.status();
         let listed = status["oldest_differences"].as_array().unwrap().iter().map(summary);
         let counts = status["collections"].as_array().unwrap().iter();
