@@ -29,7 +29,7 @@ use super::world::STALL_TIMEOUT;
 use crate::model::expiry::Date;
 use crate::model::report::{Difference, Kind, Report};
 use crate::model::verdict::{Proof, Verdict};
-use crate::model::{Level, Side, Sides};
+use crate::model::{Code, Level, Side, Sides};
 
 /// The longest that a run may take to end, beyond the delays that were put in its way.
 const LONGEST_RUN: Duration = Duration::from_secs(180);
@@ -121,7 +121,7 @@ fn differences(Sides { source, target }: Sides<&Data>, config: &Config) -> Vec<T
         ];
         definitions
             .iter()
-            .filter(|(_, ours, theirs)| ours != theirs)
+            .filter(|(_, ours, theirs)| ours != theirs && !config.has_diff_file())
             .filter(|(property, ..)| !config.accepts(name, Accepted::Property(property)))
             .for_each(|it| add(it.0.into(), NEVER));
         let can_expire = name == EXPIRING && source.ttl_seconds() == target.ttl_seconds();
@@ -129,7 +129,8 @@ fn differences(Sides { source, target }: Sides<&Data>, config: &Config) -> Vec<T
             let [on_source, on_target] =
                 [source, target].map(|it| it.expiry(key).filter(|_| can_expire).unwrap_or(NEVER));
             let mut add = |kind: &str, accepted, document: &Document, expires| {
-                if document.has_double_id || !config.accepts(name, accepted) {
+                let is_accepted = !document.has_double_id && config.accepts(name, accepted);
+                if !is_accepted && config.selects_key(name, document.id(key)) {
                     add(format!("{kind} {}", document.id(key)), expires);
                 }
             };
@@ -300,6 +301,10 @@ impl Checker {
             }
             Err(_) => return Ok(()),
         };
+        ensure!(
+            report.verdict != Verdict::Same || !self.config.has_diff_file(),
+            "it said \"same\" after comparing only a diff file's keys"
+        );
         let is_excused = |side: Side| {
             let by_streams_alone =
                 report.endpoints[side].proved_still_by == [Proof::ChangeStream].into();
@@ -316,7 +321,7 @@ impl Checker {
         let all_remarks = report.collections.iter().map(|it| &it.remarks).chain([&report.remarks]);
         let doubts = all_remarks
             .flat_map(|remarks| remarks.iter())
-            .filter(|it| it.code.level() != Level::Note);
+            .filter(|it| it.code.level() != Level::Note && it.code != Code::ListedOnly);
         let doubts = Vec::from_iter(doubts);
         ensure!(doubts.is_empty() || !must_conclude, "it has doubts about still data: {doubts:?}");
         let expected = self.differences(now);

@@ -1,13 +1,15 @@
 //! What the user of a run leaves out, compares by value and accepts. It changes from one run to the
 //! next, on one state.
 
+use anyhow::Result;
 use fastrand::Rng;
 
-use super::store::{Data, Document, EXPIRING, NAMES, Name, namespace};
+use super::store::{Data, Document, EXPIRING, KEYS, NAMES, Name, namespace};
 use crate::model::{
     Acceptance, Comparison, Criteria, ListedKeys, NamespaceRule, Pattern, Side, Sides, Subject,
     Tolerance, Value,
 };
+use crate::suspects::Suspects;
 
 #[derive(Clone, Debug, Default)]
 pub struct Config {
@@ -17,6 +19,8 @@ pub struct Config {
     /// The collections whose numbers are compared by value.
     by_value: Vec<Name>,
     accepted: Vec<(Name, Accepted)>,
+    /// The keys of the diff file that the run is limited to, if there is one. It has no properties.
+    listed: Option<Vec<(Name, Value)>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,7 +57,30 @@ impl Config {
             accepted
                 .extend(choices.into_iter().filter(|_| random.u8(..3) == 0).map(|it| (name, it)));
         }
-        Self { has_doubles: self.has_doubles, excluded, by_value, accepted }
+        Self { has_doubles: self.has_doubles, excluded, by_value, accepted, listed: None }
+    }
+
+    /// For a run with `--keys-from`, on about half of the keys that the source's collections can have.
+    pub fn with_diff_file(random: &mut Rng, source: &Data) -> Self {
+        let ids = |key| [Value::of(i32::from(key)), Value::of(f64::from(key))];
+        let of_collection = |name| (0..KEYS).flat_map(ids).map(move |id| (name, id));
+        let listed = source.keys().copied().flat_map(of_collection).filter(|_| random.bool());
+        Self { listed: Some(listed.collect()), ..Self::default() }
+    }
+
+    pub fn diff_file(&self) -> Option<Result<Suspects>> {
+        let line = |(name, id): &(Name, Value)| {
+            format!(r#"{{"namespace":"{}","kind":"changed","key":{id}}}"#, namespace(name))
+        };
+        Some(Suspects::parse(String::from_iter(self.listed.as_ref()?.iter().map(line)).as_bytes()))
+    }
+
+    pub fn has_diff_file(&self) -> bool {
+        self.listed.is_some()
+    }
+
+    pub fn selects_key(&self, name: Name, id: Value) -> bool {
+        self.listed.as_ref().is_none_or(|listed| listed.contains(&(name, id)))
     }
 
     pub fn comparison(&self) -> Comparison {
@@ -78,6 +105,7 @@ impl Config {
 
     pub fn selects(&self, name: Name) -> bool {
         self.excluded != Some(name)
+            && self.listed.as_ref().is_none_or(|listed| listed.iter().any(|it| it.0 == name))
     }
 
     pub fn accepts(&self, name: Name, difference: Accepted) -> bool {

@@ -91,6 +91,7 @@ fn every_run_is_right_and_ends() {
             "a batch of versions",
             "a batch of definitions",
             "a batch failed",
+            "a diff file",
             "accepted",
             "same by value",
         ];

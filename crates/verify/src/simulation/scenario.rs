@@ -10,6 +10,7 @@ use fastrand::Rng;
 use parking_lot::Mutex;
 
 use super::checker::summary;
+use super::config::Config;
 use super::endpoint::{Connection, TTL_INDEX};
 use super::store::{Kind, NAMES, SERIES, Traits};
 use super::time::{Clock, Interrupted, Process};
@@ -46,6 +47,8 @@ pub struct Scenario {
     traits: Sides<Traits>,
     /// The seed of the runs' configs, if they have any.
     config_seed: Option<u64>,
+    /// Whether its one run is limited to a diff file.
+    has_diff_file: bool,
     clock: Clock,
     pub world: Mutex<World>,
 }
@@ -104,6 +107,7 @@ impl Scenario {
             trusts_counts,
             traits,
             config_seed,
+            has_diff_file: style == Plain && seed % 16 == 1,
             clock: Clock::default(),
             world: Mutex::new(world),
         }
@@ -118,7 +122,7 @@ impl Scenario {
         if self.style == Style::Trailing {
             return self.trail(&mut random, marks);
         }
-        let has_flaw = self.style == Style::Plain && random.u8(..10) == 0;
+        let has_flaw = self.style == Style::Plain && random.u8(..10) == 0 && !self.has_diff_file;
         // It takes three runs to scan a collection, leave it out, and take it back.
         let fewest_runs = if self.config_seed.is_some() { 3 } else { 1 };
         let runs = if journal.is_some() { random.u32(fewest_runs..=3) } else { 1 };
@@ -143,6 +147,12 @@ impl Scenario {
                 checker.note_commit(data, *now);
                 // A later run that takes the collection back must find this.
                 checker.config.excluded.into_iter().for_each(|name| world.corrupt_copy(name));
+            }
+            if self.has_diff_file && !world.stores.source.data().is_empty() {
+                let World { checker, stores, now, .. } = &mut *world;
+                checker.config = Config::with_diff_file(&mut random, stores.source.data());
+                checker.note_commit(Sides::new(|side| stores[side].data()), *now);
+                *marks.entry("a diff file".into()).or_default() += 1;
             }
             drop(world);
             self.run(journal.as_ref(), run < runs && random.u8(..4) > 0, &mut random, marks)?;
@@ -331,9 +341,11 @@ impl Scenario {
         let weather = self.world.lock().weather;
         self.world.lock().trace(format_args!("a run starts, with {settings:?} in {weather:?}"));
         let listener = Listener { world: &self.world, found: Mutex::default() };
+        let suspects = self.world.lock().checker.config.diff_file().transpose().unwrap();
         let outcome =
             Run::new(Sides::new(|side| &connections[side] as &dyn Endpoint), settings, mode)
-                .and_then(|run| {
+                .and_then(|mut run| {
+                    suspects.iter().try_for_each(|suspects| run.limit_to(suspects))?;
                     let context = run.context(&listener, &self.clock);
                     let mut process =
                         Process::new(&self.clock, kill_after, self.clock.now() + DEADLINE);
