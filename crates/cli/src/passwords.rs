@@ -39,7 +39,7 @@ pub fn refuse_misplaced(command: Command) -> Result<()> {
 }
 
 /// A URI without one is left alone, since a field's name or a filter's value can be a URL.
-fn holds_password(argument: &str) -> bool {
+pub fn holds_password(argument: &str) -> bool {
     let argument = argument.to_lowercase().replace("\\/", "/");
     // In JSON, a URI ends with its string.
     let is_json = argument.trim_start().starts_with('{');

@@ -60,22 +60,24 @@ impl Scheduler<'_, '_> {
         self.report(names, left_over)
     }
 
-    /// Makes differences count, and tells the observer of them.
+    /// Makes differences count, and tells the observer of them, unless they are accepted.
     pub(super) fn report(
         &mut self,
         names: &Sides<Namespace>,
         found: impl IntoIterator<Item = Kind>,
     ) -> Result<()> {
-        let mut found = found.into_iter().peekable();
-        if found.peek().is_none() {
+        let mut counted = Vec::new();
+        for kind in found {
+            if listed::is_wanted(self.context, names, &kind)? && !self.accept(names, &kind) {
+                counted.push(kind);
+            }
+        }
+        if counted.is_empty() {
             return Ok(());
         }
         let first = || (names.clone(), Tally::default());
         let (_, tally) = self.tallies.entry(names.target.clone()).or_insert_with(first);
-        found.try_for_each(|kind| {
-            if !listed::is_wanted(self.context, names, &kind)? {
-                return Ok(());
-            }
+        counted.into_iter().try_for_each(|kind| {
             tally.add(&kind);
             match kind {
                 Kind::Expired(_) => Ok(()),

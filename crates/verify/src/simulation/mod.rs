@@ -8,6 +8,7 @@
 
 mod batch;
 mod checker;
+mod config;
 mod endpoint;
 mod feed;
 mod members;
@@ -91,6 +92,9 @@ fn every_run_is_right_and_ends() {
             "a batch of versions",
             "a batch of definitions",
             "a batch failed",
+            "a diff file",
+            "accepted",
+            "same by value",
         ];
         for mark in
             endings.into_iter().chain(["ChangeStream", "SameVersion", "SecondReading", "Assumed"])

@@ -2,6 +2,7 @@
 
 mod allocator;
 mod arguments;
+pub mod config;
 mod diff_file;
 mod listener;
 mod progress;
@@ -49,6 +50,10 @@ struct Output {
 
 impl Verify {
     pub fn run(self) -> Result<ExitCode> {
+        self.with_config()?.run_as_configured()
+    }
+
+    fn run_as_configured(self) -> Result<ExitCode> {
         allocator::give_back_large_buffers();
         allocator::limit_heaps(self.workers.get());
         log::start(self.verbose);

@@ -82,6 +82,9 @@ impl Verify {
             ensure!(!self.follow || self.state.is_some(), "--follow needs --state DIR");
             return Ok(());
         };
+        if let Some(filter) = self.filter_name() {
+            bail!("{filter} cannot be used with {name}, which cannot run a MongoDB query");
+        }
         let cannot_follow = self.follow && store == Some(Store::DynamoDb);
         ensure!(
             self.state.is_none(),
@@ -117,11 +120,6 @@ impl StoreArguments {
         let because = |cause| format!("cannot be used with {}, {cause}", store.name());
         let is_interval = self.since.or(self.until).is_some();
         refuse(&[
-            (
-                settings.comparison.filter.is_some(),
-                "--filter",
-                &because("which cannot run a MongoDB query"),
-            ),
             (settings.range_size.is_some(), "--range-size", &because("which has no key ranges")),
             (
                 settings.comparison.accepts_renumbered_arrays,
