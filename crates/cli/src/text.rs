@@ -5,13 +5,17 @@ use std::fmt::Debug;
 use std::io::{self, Write};
 use std::path::Path;
 
-use bsonhash_verify::model::report::{Change, Difference, FieldChange, Kind};
+use bsonhash_verify::model::report::{Change, Difference, FieldChange, Kind, Tally};
 use bsonhash_verify::model::{Namespace, Side, Value};
 use indicatif::HumanCount;
 use tabwriter::TabWriter;
 
 /// Keys, names and definitions can be of any size. The diff file has them whole.
 const LONGEST_VALUE: usize = 200;
+
+/// The last line of a report whose verdict is that.
+pub const UNCHECKED: &str =
+    "Verdict: unchecked. No difference found, but not everything could be checked.";
 
 /// Escapes what would let a name move the cursor, start a line or reverse the text after it.
 pub fn printable(text: &str) -> String {
@@ -68,6 +72,18 @@ pub fn tally(counts: &[(u64, &str)]) -> String {
     let found = counts.iter().filter(|(count, _)| *count > 0);
     let found = found.map(|(count, kind)| format!("{} {kind}", HumanCount(*count)));
     found.reduce(|a, b| format!("{a}, {b}")).unwrap_or("-".into())
+}
+
+/// Some collections' differences together, by kind.
+pub fn differences(tallies: impl Iterator<Item = Tally> + Clone) -> String {
+    let sum = |count: fn(Tally) -> u64| tallies.clone().map(count).sum();
+    tally(&[
+        (sum(|it| it.missing), "missing"),
+        (sum(|it| it.extra), "extra"),
+        (sum(|it| it.changed), "changed"),
+        (sum(|it| it.metadata), "metadata"),
+        (sum(|it| it.expired), "expired on one side"),
+    ])
 }
 
 /// A value in Extended JSON, or the start of a long one.

@@ -4,7 +4,9 @@ mod cutover;
 mod doctor;
 mod exec;
 mod manuals;
+mod members;
 mod module;
+mod options;
 mod patch;
 mod show;
 mod status;
@@ -20,6 +22,7 @@ pub enum Command {
     Status(status::Status),
     Cutover(cutover::Cutover),
     Show(show::Show),
+    Members(members::Members),
     Doctor(doctor::Doctor),
     Exec(exec::Exec),
     Module(module::Module),
@@ -36,6 +39,7 @@ impl Command {
             Self::Status(command) => command.run(),
             Self::Cutover(command) => command.run(),
             Self::Show(command) => command.run(),
+            Self::Members(command) => command.run(),
             Self::Doctor(command) => command.run(),
             Self::Exec(command) => command.run(),
             Self::Module(command) => command.run(),

@@ -9,7 +9,7 @@ mod rows;
 use bsonhash_verify::model::Namespace;
 
 pub use self::differences::{Differences, Summary};
-pub use self::remarks::{at_most, shared_by};
+pub use self::remarks::{at_most, remarks, shared_by};
 pub use self::rows::{Attention, rows};
 
 /// The most rows or lines that a part of a report lists before it is summed up.

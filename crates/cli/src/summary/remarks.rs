@@ -1,9 +1,44 @@
 //! Shortens lists of problems and notes.
 
-use bsonhash_verify::model::Namespace;
+use std::collections::BTreeMap;
+
+use bsonhash_verify::model::{Code, Level, Namespace, Remarks};
 use indicatif::HumanCount;
 
-use super::HANDFUL;
+use super::{HANDFUL, SCREENFUL};
+
+/// The problems, caveats and notes. One that collections share is said once. Past a screenful, only
+/// a few of each code are listed, so that no code hides another.
+pub fn remarks<'a>(
+    own: &Remarks,
+    collections: impl ExactSizeIterator<Item = (&'a Namespace, &'a Remarks)>,
+) -> Vec<String> {
+    let all = collections.len();
+    let mut subjects = BTreeMap::<_, Vec<_>>::new();
+    for (namespace, remarks) in collections {
+        for remark in remarks.iter() {
+            subjects.entry(remark).or_default().push(namespace);
+        }
+    }
+    let mut by_code = BTreeMap::<Code, Vec<_>>::new();
+    for remark in own.iter() {
+        by_code.entry(remark.code).or_default().push(remark.text.clone());
+    }
+    for (remark, names) in subjects {
+        let names = shared_by(&names, all);
+        by_code.entry(remark.code).or_default().push(format!("{names}: {}", remark.text));
+    }
+    let fits = by_code.values().map(Vec::len).sum::<usize>() <= SCREENFUL;
+    let lines = by_code.into_iter().flat_map(move |(code, texts)| {
+        let label = match code.level() {
+            Level::Problem => "not checked",
+            Level::Caveat => "partial",
+            Level::Note => "note",
+        };
+        at_most(if fits { SCREENFUL } else { HANDFUL }, label, texts)
+    });
+    lines.collect()
+}
 
 /// Names the collections that share a remark, out of `all`. One cause, such as a server that
 /// stopped, can touch thousands.

@@ -3,6 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
+use bsonhash_verify::model::verdict::Verdict;
+
 use super::{Collection, Databases, HANDFUL, SCREENFUL, databases};
 use crate::text::{self, counted};
 
@@ -14,6 +16,17 @@ pub enum Attention {
     Unfinished,
     InDoubt,
     None,
+}
+
+impl From<Verdict> for Attention {
+    fn from(state: Verdict) -> Self {
+        match state {
+            Verdict::Different => Self::Different,
+            Verdict::Unchecked => Self::Failed,
+            Verdict::Partial => Self::InDoubt,
+            Verdict::Same => Self::None,
+        }
+    }
 }
 
 /// Each row's name, and the collections that it sums up, which are all in one state.

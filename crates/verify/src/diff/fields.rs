@@ -34,6 +34,17 @@ pub fn changes(documents: Sides<&[u8]>, rules: &Rules) -> Result<Vec<FieldChange
     Ok(changes)
 }
 
+/// The same as [`changes`], with numbers in their normal forms if the rules compare them by value.
+pub fn under_rules(documents: Sides<&[u8]>, rules: &Rules) -> Result<Vec<FieldChange>> {
+    let normal = Sides::new(|side| rules.normalize_numbers(documents[side])).transpose()?;
+    let mut changes = changes(Sides::new(|side| &normal[side][..]), rules)?;
+    if rules.compares_numbers_by_value() {
+        let numbers = ["int", "long", "double", "decimal"];
+        changes.iter_mut().for_each(|change| change.forget_types(&numbers));
+    }
+    Ok(changes)
+}
+
 /// Visits each place where two well-formed documents differ under the rules, with its dotted path
 /// and both sides' values, until `visit` has enough. It visits none only if they do not differ.
 pub fn each_change(

@@ -91,26 +91,16 @@ impl<'p, 'a> Explainer<'p, 'a> {
     }
 
     fn changes(&self, documents: Sides<&[u8]>) -> Result<Vec<FieldChange>> {
-        let Some(form) = &self.form else { return self.changed_fields(documents) };
+        let rules = &self.pair.reading.rules;
+        let Some(form) = &self.form else { return fields::under_rules(documents, rules) };
         if form.is_cut_short(documents.target)? {
             let types = Sides::new(|_| bsonhash::type_name(raw::OBJECT));
             return Ok(vec![FieldChange { path: String::new(), change: Change::CutShort, types }]);
         }
         let shaped = form.reconcile(documents)?;
-        let mut changes = self.changed_fields(Sides::new(|side| &shaped[side][..]))?;
+        let mut changes = fields::under_rules(Sides::new(|side| &shaped[side][..]), rules)?;
         // In a form a number's value chooses between these, so neither is the store's type.
         changes.iter_mut().for_each(|change| change.forget_types(&["long", "double"]));
-        Ok(changes)
-    }
-
-    fn changed_fields(&self, documents: Sides<&[u8]>) -> Result<Vec<FieldChange>> {
-        let rules = &self.pair.reading.rules;
-        let normal = Sides::new(|side| rules.normalize_numbers(documents[side])).transpose()?;
-        let mut changes = fields::changes(Sides::new(|side| &normal[side][..]), rules)?;
-        if rules.compares_numbers_by_value() {
-            let numbers = ["int", "long", "double", "decimal"];
-            changes.iter_mut().for_each(|change| change.forget_types(&numbers));
-        }
         Ok(changes)
     }
 

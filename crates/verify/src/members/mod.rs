@@ -86,8 +86,7 @@ impl Check<'_> {
     pub(crate) fn run_on(&self, observer: &dyn Observer, runtime: &dyn Runtime) -> Result<Report> {
         let began = runtime.wall_clock();
         let scope = Scope::new(&self.settings.comparison.selection, Sides::new(|_| self.database))?;
-        let context =
-            Context { check: self, scope, observer, runtime };
+        let context = Context { check: self, scope, observer, runtime };
         let sets = runtime.map(SETS_AT_ONCE, self.sets, |set| check_set(&context, set));
         Ok(Report::new(&context, began, sets.into_iter().collect::<Result<_>>()?))
     }

@@ -11,6 +11,7 @@ use super::settle::{Observed, Outcome};
 use super::vote::{Dissent, dissents};
 use crate::endpoint::{Content, Facts, Listing, Reading, Table};
 use crate::guard::Guard;
+use crate::model::acceptance::PropertyDifference;
 use crate::model::report::{Difference, Kind, Tally};
 use crate::model::{Code, Criteria, Namespace, Remarks, Value};
 
@@ -65,7 +66,10 @@ impl<'a> Replicas<'a> {
         let contents = ByMember::from_iter(contents);
         for dissent in dissents(&contents) {
             let values = dissent.of(&contents).map(|_, it| it.map(|it| Value::of(it.name())));
-            replicas.report(&dissent, Kind::Metadata { property: "collection".into(), values })?;
+            replicas.report(
+                &dissent,
+                Kind::Metadata { property: PropertyDifference::COLLECTION.into(), values },
+            )?;
         }
         // The members that have the most common type of it are compared further.
         let present = || contents.values().flatten().copied();

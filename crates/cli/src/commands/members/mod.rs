@@ -12,7 +12,8 @@ use bsonhash_verify::endpoints::{connect_members, is_mongodb_uri};
 use bsonhash_verify::members::Check;
 
 use self::listener::{Listener, Output};
-use super::verify::{DiffFile, OutputArguments, ReadArguments, ScopeArguments, allocator};
+use super::options::{OutputArguments, ReadArguments, ScopeArguments};
+use super::verify::{DiffFile, allocator};
 use crate::{input, log};
 
 /// Check that every member of a replica set, or of each shard, holds the same data
@@ -69,7 +70,7 @@ impl Members {
         let settings = self.reading.settings(self.scope.comparison()?);
         let found = connect_members(&self.uri()?, &self.reading.mongo_settings())?;
         // A check that cannot connect leaves the last one's diff file alone.
-        let diff_file = self.output.diff_file.as_deref().map(DiffFile::create_anywhere);
+        let diff_file = self.output.diff_file.as_deref().map(DiffFile::at);
         let listener = Listener::new(diff_file.transpose()?);
         let check = Check {
             sets: &found.sets,

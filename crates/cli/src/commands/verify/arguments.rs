@@ -1,20 +1,15 @@
 //! The command line of `bsonhash verify`.
 
-use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
-use bson::{Bson, RawDocumentBuf};
+use anyhow::{Result, ensure};
 use bsonhash_verify::endpoints::{MongoSettings, ReadFrom, is_mongodb_uri};
-use bsonhash_verify::model::{
-    Aspect, Comparison, Criteria, Depth, Pattern, Rename, Rules, Selection, Settings, Side, Sides,
-};
-use clap::builder::{RangedU64ValueParser, TypedValueParser};
+use bsonhash_verify::model::{Comparison, Depth, Rename, Settings, Side, Sides};
 use clap::{ValueEnum, value_parser};
 
 use super::config::Config;
 use super::stores::StoreArguments;
+use crate::commands::options::{HOW, OutputArguments, ReadArguments, ScopeArguments, WHAT};
 use crate::{addresses, input};
 
 /// Prove that two deployments or dumps hold the same data, or say exactly what differs
@@ -61,24 +56,12 @@ pub struct Verify {
     #[arg(skip)]
     pub(super) config: Config,
 
-    /// Compare only what matches DATABASE.COLLECTION, where * is a wildcard; can be repeated
-    #[arg(long, value_name = "NS", help_heading = WHAT)]
-    include: Vec<Pattern>,
-
-    /// Leave out what matches; can be repeated
-    #[arg(long, value_name = "NS", help_heading = WHAT)]
-    exclude: Vec<Pattern>,
+    #[command(flatten)]
+    pub(super) scope: ScopeArguments,
 
     /// What namespaces are called on the target, as in 'old.*=new.*'; can be repeated
     #[arg(long, value_name = "FROM=TO", help_heading = WHAT)]
     rename: Vec<Rename>,
-
-    #[command(flatten)]
-    documents: DocumentArguments,
-
-    /// Leave a part of the collections' definitions out; can be repeated
-    #[arg(long, value_name = "PART", value_delimiter = ',', help_heading = WHAT)]
-    ignore_metadata: Vec<MetadataPart>,
 
     /// Compare only counts and definitions; at best, exit with 3
     #[arg(long, conflicts_with = "sample", help_heading = WHAT)]
@@ -97,38 +80,14 @@ pub struct Verify {
     #[arg(long, value_name = "MODE", ignore_case = true, help_heading = HOW)]
     read_preference: Option<Mode>,
 
-    /// How many ranges or collections to compare at once
-    #[arg(long, value_name = "N", default_value = "4", help_heading = HOW)]
-    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=1024).try_map(NonZeroUsize::try_from))]
-    pub(super) workers: NonZeroUsize,
-
-    /// Read at most N documents a second from each side
-    #[arg(long, value_name = "N", help_heading = HOW)]
-    rate_limit: Option<NonZeroU64>,
-
-    /// Read about N documents in each query [default: some seconds' worth]
-    #[arg(long, value_name = "N", help_heading = HOW)]
-    range_size: Option<NonZeroU64>,
-
-    /// Abandon a request that shows no sign of life for this long, and try it up to twice more
-    ///
-    /// A long scan is not cut off while its server shows that it is working on it.
-    #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = input::seconds(), help_heading = HOW)]
-    stall_timeout: Duration,
+    #[command(flatten)]
+    pub(super) reading: ReadArguments,
 
     /// Skip the second reading that proves a side still where no change stream can
     ///
     /// Use it only if nothing can write to either side. The verdict's scope says that it was used.
     #[arg(long, help_heading = HOW)]
     assume_no_writes: bool,
-
-    /// Fetch every document and hash it here, even from servers that have the operator
-    #[arg(long, help_heading = HOW)]
-    client_hashing: bool,
-
-    /// Let MongoDB 4.2 hash, although it hides array keys other than "0", "1", ...
-    #[arg(long, conflicts_with = "client_hashing", help_heading = HOW)]
-    accept_renumbered_arrays: bool,
 
     /// Keep progress in this folder, and go on from it after an interruption
     #[arg(long, value_name = "DIR", value_parser = input::path(), conflicts_with_all = ["sample", "count_only"], help_heading = LONG)]
@@ -139,70 +98,14 @@ pub struct Verify {
     #[arg(long, help_heading = LONG)]
     pub(super) follow: bool,
 
-    /// Write every difference to this file, as JSON Lines
-    #[arg(long, value_name = "FILE", value_parser = input::diff_path(), help_heading = OUTPUT)]
-    pub(super) diff_file: Option<PathBuf>,
-
-    /// Print the report as JSON
-    #[arg(long, help_heading = OUTPUT)]
-    pub(super) json: bool,
-
-    /// Log each request on standard error, with its time and size, and none of its data
-    #[arg(long, short, help_heading = OUTPUT)]
-    pub(super) verbose: bool,
+    #[command(flatten)]
+    pub(super) output: OutputArguments,
 
     #[command(flatten)]
     pub(super) stores: StoreArguments,
 }
 
-/// The options that a config file can also give for some namespaces alone.
-#[derive(clap::Args)]
-pub struct DocumentArguments {
-    /// Compare only the documents that match this query, in Extended JSON; not with a dump
-    ///
-    /// For example: '{"at": {"$gte": {"$date": "2026-01-31T00:00:00Z"}}}'
-    #[arg(long, value_name = "QUERY", value_parser = parse_filter, help_heading = WHAT)]
-    filter: Option<RawDocumentBuf>,
-
-    /// Let fields come in any order, except inside _id
-    #[arg(long, help_heading = WHAT)]
-    ignore_field_order: bool,
-
-    /// Leave a field out of every document; can be dotted, and repeated
-    #[arg(long, value_name = "PATH", value_parser = parse_ignored_field, help_heading = WHAT)]
-    ignore_field: Vec<String>,
-
-    /// Take numbers of different types for the same if their values are exactly equal, except
-    /// inside _id
-    #[arg(long, help_heading = WHAT)]
-    numbers_by_value: bool,
-}
-
-impl DocumentArguments {
-    pub(super) fn criteria(&self) -> Result<Criteria> {
-        let mut rules = Rules::default();
-        if self.ignore_field_order {
-            rules.ignore_field_order();
-        }
-        if self.numbers_by_value {
-            rules.compare_numbers_by_value();
-        }
-        self.ignore_field.iter().try_for_each(|path| rules.ignore_field(path))?;
-        Ok(Criteria { filter: self.filter.clone(), rules })
-    }
-}
-
-const WHAT: &str = "What to compare";
-const HOW: &str = "How to read";
 const LONG: &str = "Long runs";
-const OUTPUT: &str = "Output";
-
-#[derive(Clone, Copy, ValueEnum)]
-enum MetadataPart {
-    Indexes,
-    Options,
-    ShardKeys,
-}
 
 #[derive(Clone, Copy, ValueEnum)]
 #[value(rename_all = "camelCase")]
@@ -212,23 +115,6 @@ enum Mode {
     Secondary,
     SecondaryPreferred,
     Nearest,
-}
-
-fn parse_filter(text: &str) -> Result<RawDocumentBuf> {
-    let json: serde_json::Value = serde_json::from_str(text).map_err(|error| {
-        anyhow!(
-            "{error}; write JSON with quoted names, as in {}, and types as {}",
-            r#"'{"a": {"$gt": 1}}'"#,
-            r#"{"$oid": "..."} or {"$date": "2026-01-31T00:00:00Z"}"#
-        )
-    })?;
-    let query = Bson::try_from(json)
-        .map_err(|error| anyhow!(error.message.unwrap_or_else(|| error.kind.to_string())))?;
-    Ok(RawDocumentBuf::try_from(query.as_document().context("a query is an object")?)?)
-}
-
-fn parse_ignored_field(path: &str) -> Result<String> {
-    Rules::default().ignore_field(path).map(|()| path.into())
 }
 
 impl Verify {
@@ -241,7 +127,7 @@ impl Verify {
     pub(super) fn filter_name(&self) -> Option<String> {
         let mut rules = self.config.rules.iter().filter(|rule| rule.criteria.filter.is_some());
         let of_rule = rules.next().map(|rule| format!("{}: a filter", rule.origin));
-        self.documents.filter.as_ref().map(|_| "--filter".into()).or(of_rule)
+        self.scope.documents.filter.as_ref().map(|_| "--filter".into()).or(of_rule)
     }
 
     /// Refuses a filter if a side is a dump.
@@ -259,36 +145,20 @@ impl Verify {
     }
 
     pub(super) fn settings(&self) -> Result<Settings> {
-        let Criteria { filter, rules } = self.documents.criteria()?;
-        let aspect = |part: &MetadataPart| match part {
-            MetadataPart::Indexes => Aspect::Indexes,
-            MetadataPart::Options => Aspect::Options,
-            MetadataPart::ShardKeys => Aspect::ShardKey,
-        };
-        let comparison = Comparison {
-            selection: Selection {
-                include: self.include.clone(),
-                exclude: self.exclude.clone(),
-                rename: self.rename.clone(),
-            },
-            filter,
-            rules,
+        let mut comparison = Comparison {
             namespace_rules: self.config.rules.clone(),
             acceptances: self.config.acceptances.clone(),
-            ignored_aspects: self.ignore_metadata.iter().map(aspect).collect(),
             depth: if self.count_only {
                 Depth::Counts
             } else {
                 self.sample.map_or(Depth::Full, Depth::Sample)
             },
-            accepts_renumbered_arrays: self.accept_renumbered_arrays,
+            ..self.scope.comparison()?
         };
+        comparison.selection.rename = self.rename.clone();
         Ok(Settings {
-            comparison,
-            workers: self.workers,
-            rate_limit: self.rate_limit,
-            range_size: self.range_size,
             assume_no_writes: self.assume_no_writes,
+            ..self.reading.settings(comparison)
         })
     }
 
@@ -301,10 +171,7 @@ impl Verify {
                 Mode::SecondaryPreferred => ReadFrom::SecondaryPreferred,
                 Mode::Nearest => ReadFrom::Nearest,
             }),
-            workers: self.workers,
-            stall_timeout: self.stall_timeout,
-            client_hashing: self.client_hashing,
-            accept_renumbered_arrays: self.accept_renumbered_arrays,
+            ..self.reading.mongo_settings()
         }
     }
 }

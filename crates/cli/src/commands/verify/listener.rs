@@ -15,7 +15,7 @@ use crate::summary::{Differences, SCREENFUL};
 use crate::text;
 
 /// How many differences the JSON report lists. The diff file has them all.
-const LISTED: usize = 20;
+pub const LISTED: usize = 20;
 
 pub struct Listener {
     pub progress: Progress,

@@ -1,6 +1,6 @@
 //! `bsonhash verify`.
 
-mod allocator;
+pub mod allocator;
 mod arguments;
 pub mod config;
 mod diff_file;
@@ -30,8 +30,9 @@ use signal_hook::flag;
 
 pub use self::arguments::Verify;
 pub use self::diff_file::DiffFile;
+pub use self::listener::LISTED;
 use self::listener::Listener;
-use self::progress::Progress;
+pub use self::progress::Progress;
 use self::replacement::Replacement;
 use super::ticker::Ticker;
 use crate::log;
@@ -55,10 +56,10 @@ impl Verify {
 
     fn run_as_configured(self) -> Result<ExitCode> {
         allocator::give_back_large_buffers();
-        allocator::limit_heaps(self.workers.get());
-        log::start(self.verbose);
+        allocator::limit_heaps(self.reading.workers.get());
+        log::start(self.output.verbose);
         // As text, so that a broken pipe in here is not taken for the report's reader leaving.
-        print(&self.conclude().map_err(|error| anyhow!("{error:#}"))?, self.json)
+        print(&self.conclude().map_err(|error| anyhow!("{error:#}"))?, self.output.json)
     }
 
     fn conclude(&self) -> Result<Conclusion> {
@@ -75,7 +76,7 @@ impl Verify {
 
     fn word(&self, output: &Output) -> Result<Conclusion> {
         let mut text = Vec::new();
-        report::write(output, self.diff_file.as_deref(), &mut text)?;
+        report::write(output, self.output.diff_file.as_deref(), &mut text)?;
         Ok(Conclusion {
             exit_code: output.exit_code,
             text: String::from_utf8(text)?,
@@ -108,13 +109,14 @@ impl Verify {
         let mut run = Run::new(Sides::new(|side| &*endpoints[side]), settings, mode)?;
         suspects.iter().try_for_each(|suspects| run.limit_to(suspects))?;
         let is_state =
-            journal.zip(self.diff_file.as_deref()).is_some_and(|(it, path)| it.owns(path));
+            journal.zip(self.output.diff_file.as_deref()).is_some_and(|(it, path)| it.owns(path));
         ensure!(!is_state, "the diff file would overwrite part of the state");
-        let replacement = match (&self.keys_from, &self.diff_file) {
+        let replacement = match (&self.keys_from, &self.output.diff_file) {
             (Some(read), Some(written)) => Replacement::if_needed(read, written)?,
             _ => None,
         };
-        let diff_path = replacement.as_ref().map(Replacement::path).or(self.diff_file.as_deref());
+        let diff_path =
+            replacement.as_ref().map(Replacement::path).or(self.output.diff_file.as_deref());
         let create = |path| DiffFile::create(path, addresses);
         let listener = Listener {
             diff_file: diff_path.map(create).transpose()?,

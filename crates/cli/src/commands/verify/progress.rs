@@ -24,7 +24,13 @@ pub struct Progress {
 }
 
 impl Progress {
+    /// Progress that counts each document once, although both sides read it.
     pub fn start() -> Self {
+        Self::start_with_copies(2)
+    }
+
+    /// Progress that shows one document for every `copies` that are read.
+    pub fn start_with_copies(copies: u64) -> Self {
         let style =
             ProgressStyle::with_template("{bar:20} {wide_msg}").expect("the template is valid");
         let bar = ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
@@ -37,7 +43,7 @@ impl Progress {
             while stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout)
                 && !bar.is_finished()
             {
-                let status = status(&bar, differences.load(Relaxed));
+                let status = status(&bar, copies, differences.load(Relaxed));
                 if bar.is_hidden() {
                     // A log that has gone away is no reason to stop.
                     let _ = writeln!(io::stderr(), "{status}");
@@ -56,6 +62,10 @@ impl Progress {
     pub fn set_total(&self, documents: u64) {
         self.bar.set_length(documents);
         self.bar.reset();
+    }
+
+    pub fn add_to_total(&self, documents: u64) {
+        self.bar.update(|state| state.set_len(state.len().unwrap_or(0) + documents));
     }
 
     pub fn advance(&self, documents: u64) {
@@ -78,12 +88,12 @@ impl Drop for Progress {
     }
 }
 
-fn status(bar: &ProgressBar, differences: u64) -> String {
+fn status(bar: &ProgressBar, copies: u64, differences: u64) -> String {
     let Some(total) = bar.length() else {
         return "reading the catalogs".into();
     };
-    // The library counts both sides' documents, and from estimates.
-    let (done, total) = (bar.position().min(total) / 2, total / 2);
+    // The library counts every copy of a document, and from estimates.
+    let (done, total) = (bar.position().min(total) / copies, total / copies);
     let mut status = format!("{}% of {} documents", done * 100 / total.max(1), HumanCount(total));
     // Digests arrive in bursts, so the average is steadier than the bar's own estimate.
     let rate = done as f64 / bar.elapsed().as_secs_f64();

@@ -1,16 +1,15 @@
 //! The report, for people.
 
-use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::Path;
 
-use bsonhash_verify::model::report::{CollectionReport, Report, Tally};
+use bsonhash_verify::model::report::{CollectionReport, Report};
 use bsonhash_verify::model::verdict::Verdict;
-use bsonhash_verify::model::{Code, Level, Namespace, Side};
+use bsonhash_verify::model::{Level, Namespace, Side};
 use indicatif::HumanCount;
 
 use super::Output;
-use crate::summary::{self, Attention, HANDFUL, SCREENFUL};
+use crate::summary::{self, Attention};
 use crate::text::{self, counted, paragraph, printable};
 
 pub(super) fn write(
@@ -41,7 +40,8 @@ pub(super) fn write(
     paragraph(out, summary.causes.iter().cloned())?;
     let rest = text::unshown(summary.unshown, diff_file);
     paragraph(out, summary.examples.iter().map(|(_, line)| line.clone()).chain(rest))?;
-    paragraph(out, remarks(report))?;
+    let collections = report.collections.iter().map(|it| (&it.namespace, &it.remarks));
+    paragraph(out, summary::remarks(&report.remarks, collections))?;
 
     writeln!(out, "Scope: {}.", printable(&report.scope))?;
     writeln!(out, "Never compared: {}.", report.never_compared)?;
@@ -54,12 +54,7 @@ impl summary::Collection for CollectionReport {
     }
 
     fn attention(&self) -> Attention {
-        match self.state {
-            Verdict::Different => Attention::Different,
-            Verdict::Unchecked => Attention::Failed,
-            Verdict::Partial => Attention::InDoubt,
-            Verdict::Same => Attention::None,
-        }
+        self.state.into()
     }
 
     fn size(&self) -> (u64, u64) {
@@ -72,43 +67,8 @@ fn row((name, collections): (String, Vec<&CollectionReport>)) -> [String; 5] {
         let counts = collections.iter().flat_map(|it| it.documents).map(|it| it[side]);
         counts.reduce(|a, b| a + b).map_or("-".into(), |sum| HumanCount(sum).to_string())
     });
-    let sum = |count: fn(Tally) -> u64| collections.iter().map(|it| count(it.differences)).sum();
-    let found = text::tally(&[
-        (sum(|it| it.missing), "missing"),
-        (sum(|it| it.extra), "extra"),
-        (sum(|it| it.changed), "changed"),
-        (sum(|it| it.metadata), "metadata"),
-        (sum(|it| it.expired), "expired on one side"),
-    ]);
+    let found = text::differences(collections.iter().map(|it| it.differences));
     [name, text::state(collections[0].state), source, target, found]
-}
-
-/// The problems, caveats and notes. One that collections share is said once. Past a screenful, only
-/// a few of each code are listed, so that no code hides another.
-fn remarks(report: &Report) -> impl Iterator<Item = String> {
-    let mut subjects = BTreeMap::<_, Vec<_>>::new();
-    for collection in &report.collections {
-        for remark in collection.remarks.iter() {
-            subjects.entry(remark).or_default().push(&collection.namespace);
-        }
-    }
-    let mut by_code = BTreeMap::<Code, Vec<_>>::new();
-    for remark in report.remarks.iter() {
-        by_code.entry(remark.code).or_default().push(remark.text.clone());
-    }
-    for (remark, names) in subjects {
-        let names = summary::shared_by(&names, report.collections.len());
-        by_code.entry(remark.code).or_default().push(format!("{names}: {}", remark.text));
-    }
-    let fits = by_code.values().map(Vec::len).sum::<usize>() <= SCREENFUL;
-    by_code.into_iter().flat_map(move |(code, texts)| {
-        let label = match code.level() {
-            Level::Problem => "not checked",
-            Level::Caveat => "partial",
-            Level::Note => "note",
-        };
-        summary::at_most(if fits { SCREENFUL } else { HANDFUL }, label, texts)
-    })
 }
 
 fn verdict(report: &Report) -> String {
@@ -131,9 +91,7 @@ fn verdict(report: &Report) -> String {
                 .map_or("data changed during the run".into(), printable);
             format!("Verdict: partial. No difference found in {all}, but {why}.")
         }
-        Verdict::Unchecked => {
-            "Verdict: unchecked. No difference found, but not everything could be checked.".into()
-        }
+        Verdict::Unchecked => text::UNCHECKED.into(),
         Verdict::Different => {
             let differences = collections().map(|it| it.differences.total()).sum();
             let differing = collections().filter(|it| it.state == Verdict::Different).count();

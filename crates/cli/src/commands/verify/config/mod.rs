@@ -41,7 +41,7 @@ impl Verify {
         let verify = load(path, &Vec::from_iter(env::args_os().skip(2)))?;
         let is_config = |diff: &Path| same_file::is_same_file(diff, path).unwrap_or(false);
         ensure!(
-            !(path.is_file() && verify.diff_file.as_deref().is_some_and(is_config)),
+            !(path.is_file() && verify.output.diff_file.as_deref().is_some_and(is_config)),
             "the diff file would overwrite the config file"
         );
         Ok(verify)

@@ -7,8 +7,8 @@ use bsonhash_verify::model::{
 };
 use clap::{Args, ValueEnum};
 
-use super::super::arguments::DocumentArguments;
 use super::file::{Parser, Table};
+use crate::commands::options::DocumentArguments;
 
 const RULE_KEYS: &str =
     "namespace, filter, ignore-field, ignore-field-order, numbers-by-value and reason";
