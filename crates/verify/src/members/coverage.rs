@@ -14,6 +14,7 @@ use super::vote::agree;
 use crate::endpoint::{Entry, Part};
 use crate::guard::Guard;
 use crate::model::Code;
+use crate::model::report::Tally;
 use crate::sort::{self, Sorter};
 
 /// How many more scans must show a document that lookups do not find, before it is taken for hidden
@@ -29,7 +30,9 @@ pub fn check(replicas: &Replicas) -> Result<()> {
     if !is_covered {
         let text = "it was also read in stored order, to find documents that an _id index lacks";
         replicas.remark(Code::ReadTwice, text);
-        documents::compare_entries(replicas, &Part::WHOLE, Purpose::Unindexed, &|_| ())?;
+        let Tally { missing, extra, changed, .. } = replicas.findings.lock().differences;
+        let purpose = if missing + extra + changed > 0 { Purpose::Unindexed } else { Purpose::All };
+        documents::compare_entries(replicas, &Part::WHOLE, purpose, &|_| ())?;
     }
     Ok(())
 }

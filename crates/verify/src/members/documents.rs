@@ -33,7 +33,7 @@ pub type Hashes = Vec<u64>;
 pub enum Purpose {
     /// To find every difference.
     All,
-    /// To find only those that lookups by `_id` do not show, since ranges have found the others.
+    /// To find only those that lookups by `_id` do not show, since ranges have reported the others.
     Unindexed,
 }
 

@@ -127,7 +127,8 @@ impl Report {
         }
         let (own_state, _) = judge(&remarks, Vec::new());
         let date = |millis: u64| {
-            bson::DateTime::from_millis(millis as i64).try_to_rfc3339_string().unwrap_or_default()
+            let second = bson::DateTime::from_millis((millis - millis % 1000) as i64);
+            second.try_to_rfc3339_string().unwrap_or_default()
         };
         Self {
             verdict: replica_sets.iter().map(|set| set.state).fold(own_state, Verdict::max),
@@ -152,7 +153,7 @@ impl SetReport {
         let members = member_reports(roster, &collections);
         remarks.extend(roster.set.remarks.iter().cloned());
         for MemberReport { address, unchecked, .. } in &members {
-            let text = unchecked.as_ref().map(|why| format!("{address} was not checked: {why}"));
+            let text = unchecked.as_ref().map(|why| format!("member {address}: {why}"));
             remarks.extend(text.map(|text| Code::ReadFailed.says(text)));
         }
         if members.len() == 1 {

@@ -123,7 +123,8 @@ impl<'a> Roster<'a> {
         results.filter(|(member, _)| self.why_lost(*member).is_none()).collect()
     }
 
-    /// Makes an attempt again after each [`Transient`] failure, and in the end gives the member up.
+    /// Makes an attempt again after each [`Transient`] failure. A member that keeps stalling is given
+    /// up on, or each request would wait for it in turn.
     fn with_retries<T>(&self, member: MemberId, attempt: impl Fn() -> Result<T>) -> Result<T> {
         let (mut retries, mut stalls) = (0, 0);
         loop {
@@ -136,8 +137,10 @@ impl<'a> Roster<'a> {
             };
             let is_stall = error.is::<Stalled>();
             stalls += u32::from(is_stall);
-            if stalls == Stalled::TRIES || retries == Transient::MOST_RETRIES {
+            if stalls == Stalled::TRIES {
                 self.give_up(member, format!("{error:#}"));
+            }
+            if stalls == Stalled::TRIES || retries == Transient::MOST_RETRIES {
                 return Err(error);
             }
             if is_stall || retries == 0 {

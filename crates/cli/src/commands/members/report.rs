@@ -121,8 +121,7 @@ fn verdict(report: &Report) -> String {
                 several => sentences.push(format!("The odd ones out are {}.", several.join(", "))),
             }
             for set in sets().filter(|set| set.lacks_majority) {
-                sentences
-                    .push(format!("In {}, some have no majority to say who is right.", set.name));
+                sentences.push(format!("Replica set {} is split with no majority.", set.name));
             }
             let remarks = collections().map(|it| &it.remarks).chain(sets().map(|set| &set.remarks));
             if remarks.chain([&report.remarks]).any(|remarks| remarks.problem().is_some()) {

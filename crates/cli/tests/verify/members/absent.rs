@@ -61,3 +61,30 @@ fn members_that_are_unlisted_behind_or_delayed_are_unchecked() {
     configure(&set, 2, doc! { "secondaryDelaySecs": 3600 });
     members(&checker, &[]).exits(2).says("delayed by 3600 s");
 }
+
+#[test]
+fn a_member_that_stops_answering_midway_does_not_hold_up_the_others() {
+    let set = loaded().replica_set(3).unwrap();
+    let shop = Place::new(&set, "shop");
+    shop.insert("c", numbered(300));
+    let silent = Place::at(&set.nodes[2].uri(), "admin");
+    // Opening the collection takes one aggregation, and the first two pieces one or two each.
+    let hang =
+        doc! { "failCommands": ["aggregate"], "blockConnection": true, "blockTimeMS": 600_000 };
+    silent.admin(doc! { "configureFailPoint": "failCommand", "mode": { "skip": 4 }, "data": hang });
+    let outcome = members(&shop.uri, &["--range-size=50", "--workers=1", "--stall-timeout=1"]);
+    outcome.exits(2).says("no answer to aggregate on shop.c");
+    let documents = &collection(&outcome, "shop.c")["documents"];
+    let read = [0, 1, 2].map(|id| documents[set.nodes[id].address()].as_u64().unwrap());
+    assert!(read[..2] == [300; 2] && read[2] < 300, "{read:?}");
+    silent.admin(doc! { "configureFailPoint": "failCommand", "mode": "off" });
+
+    // The same server as an arbiter is left out.
+    shop.admin(doc! { "setDefaultRWConcern": 1, "defaultWriteConcern": { "w": 1 } });
+    reconfigure(&set, |members| drop(members.pop()));
+    let arbiter = doc! { "_id": 3, "host": set.nodes[2].address(), "arbiterOnly": true };
+    reconfigure(&set, |members| members.push(arbiter.clone().into()));
+    let outcome = members(&shop.uri, &[]);
+    expect(&outcome, &[]);
+    assert_eq!(outcome.report["replica_sets"][0]["members"].as_array().unwrap().len(), 2);
+}

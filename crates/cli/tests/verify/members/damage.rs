@@ -82,6 +82,12 @@ fn a_hidden_member_that_was_changed_is_the_odd_one_out() {
         r#"--filter={"_id": {"$lt": 100}}"#,
     ];
     expect(&members(&uri, &lenient), &[]);
+    let by_value =
+        ["--include=shop.orders", "--ignore-metadata=indexes,options", "--numbers-by-value"];
+    expect(
+        &members(&uri, &by_value),
+        &["orders extra 777", "orders extra 888", "orders missing 150"],
+    );
     let report = text(&uri, &[]);
     let odd = format!("The odd one out is {}.", set.nodes[2].address());
     assert!(report.contains(&odd) && report.contains("n was int and is long"));

@@ -7,7 +7,7 @@ mod writes;
 
 use std::process::Command;
 
-use bson::{Document, doc};
+use bson::{Bson, Document, doc};
 use bsonhash_testbed::{Deployment, Node, wait_for};
 use serde_json::Value;
 
@@ -65,20 +65,26 @@ fn collection<'a>(outcome: &'a Outcome, namespace: &str) -> &'a Value {
     collections.iter().find(|collection| collection["namespace"] == namespace).unwrap()
 }
 
-/// Adds settings to one member's entry in its set's configuration, and waits until it has them.
-fn configure(set: &Deployment, member: usize, settings: Document) {
+/// Changes the list of members in a set's configuration, and returns its new version.
+fn reconfigure(set: &Deployment, change: impl Fn(&mut Vec<Bson>)) -> i32 {
     let primary = Place::at(&set.nodes[0].uri(), "admin");
     let version = wait_for("a reconfiguration", || {
         let reply = primary.admin(doc! { "replSetGetConfig": 1 });
         let mut config = reply.get_document("config")?.clone();
         let version = config.get_i32("version")? + 1;
         config.insert("version", version);
-        let entry = config.get_array_mut("members")?[member].as_document_mut().unwrap();
-        entry.extend(settings.clone());
+        change(config.get_array_mut("members")?);
         primary.database.run_command(doc! { "replSetReconfig": config }).run()?;
         Ok(version)
     });
-    let (version, member) = (version.unwrap(), Place::at(&set.nodes[member].uri(), "admin"));
+    version.unwrap()
+}
+
+/// Adds settings to one member's entry in its set's configuration, and waits until it has them.
+fn configure(set: &Deployment, member: usize, settings: Document) {
+    let version =
+        reconfigure(set, |all| all[member].as_document_mut().unwrap().extend(settings.clone()));
+    let member = Place::at(&set.nodes[member].uri(), "admin");
     wait_for("the member to hear of it", || {
         anyhow::ensure!(member.admin(doc! { "isMaster": 1 }).get_i32("setVersion")? == version);
         Ok(())

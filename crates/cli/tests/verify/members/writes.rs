@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 
 use bson::{Timestamp, doc, rawdoc};
-use bsonhash_testbed::{Build, NEWEST_OF_EACH_SERIES, STANDARD_VERSION, Setup, tools};
+use bsonhash_testbed::{Build, NEWEST_OF_EACH_SERIES, Setup, tools};
 
 use super::*;
 
@@ -65,9 +65,9 @@ fn a_run_under_writes_outlasts_the_servers_history() {
 
     // One digest that outlasts the history is tried at a new time, and then read live.
     let slow = r#"--filter={"$expr": {"$function": {"lang": "js", "args": ["$_id"],
-        "body": "function(id) { if (id < 100) sleep(25); return true; }"}}}"#;
-    let outcome = under_writes(&shop, || members(&shop.uri, &["--include=shop.c", slow, "-v"]));
-    println!("{}", outcome.said);
+        "body": "function(id) { if (id < 25) sleep(80); return true; }"}}}"#;
+    let flags = ["--include=shop.c", slow, "-v"];
+    let outcome = under_writes(&shop, || members(&shop.uri, &flags));
     expect(outcome.says(" failed"), &[]);
     assert_eq!(member(&outcome, &set.nodes[0])["hashed_in_client"], serde_json::json!([]));
 
@@ -96,7 +96,9 @@ fn other_series_find_damage_under_writes_and_nothing_else() {
     if !tools::can_install("checking the members of each series") {
         return;
     }
-    for version in NEWEST_OF_EACH_SERIES.into_iter().filter(|it| *it != STANDARD_VERSION) {
+    // These have no snapshots, the first ones, and the newest.
+    let [oldest, second, .., newest] = NEWEST_OF_EACH_SERIES;
+    for version in [oldest, second, newest] {
         println!("{version}");
         let setup = Setup::new(&Build::version(version).unwrap()).with_operator();
         let mut set = setup.replica_set(2).unwrap();
