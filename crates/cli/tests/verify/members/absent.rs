@@ -69,8 +69,7 @@ fn a_member_that_stops_answering_midway_does_not_hold_up_the_others() {
     shop.insert("c", numbered(300));
     let silent = Place::at(&set.nodes[2].uri(), "admin");
     // Opening the collection takes one aggregation, and the first two pieces one or two each.
-    let hang =
-        doc! { "failCommands": ["aggregate"], "blockConnection": true, "blockTimeMS": 600_000 };
+    let hang = doc! { "failCommands": ["aggregate"], "blockConnection": true, "blockTimeMS": 5000 };
     silent.admin(doc! { "configureFailPoint": "failCommand", "mode": { "skip": 4 }, "data": hang });
     let outcome = members(&shop.uri, &["--range-size=50", "--workers=1", "--stall-timeout=1"]);
     outcome.exits(2).says("no answer to aggregate on shop.c");

@@ -12,7 +12,7 @@ pub const UNINDEXED_KEY: i32 = 100;
 /// When the check begins.
 pub const START: u64 = 1_000_000;
 /// Writes go on until then.
-const LAST_WRITE: u64 = START + 5000;
+const LAST_WRITE: u64 = START + 10_000;
 
 /// A collection: each document's key and its one other field.
 pub type Documents = BTreeMap<i32, i64>;
@@ -52,11 +52,13 @@ impl History {
         let mut oplog = BTreeMap::<_, Vec<_>>::new();
         if rng.u8(0..4) > 0 {
             // The upper keys are never written, so that damage to them lasts.
-            let (gap, mut time) = (rng.u64(4..400), START - 200);
+            let is_one_hot_key = rng.u8(0..15) == 0;
+            let (keys, gap) = if is_one_hot_key { (1, 3) } else { (KEYS / 2, rng.u64(4..400)) };
+            let mut time = START - 200;
             while time < LAST_WRITE {
                 time += rng.u64(1..gap);
                 let write = (time, (rng.u8(0..3) > 0).then_some(time as i64));
-                oplog.entry(rng.i32(0..KEYS / 2)).or_default().push(write);
+                oplog.entry(rng.i32(0..keys)).or_default().push(write);
             }
         }
         Self {
