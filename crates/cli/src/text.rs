@@ -17,16 +17,32 @@ const LONGEST_VALUE: usize = 200;
 pub fn printable(text: &str) -> String {
     let mut escaped = String::new();
     for character in text.chars() {
-        if character.is_control()
-            || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}')
-            || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-        {
+        if acts_on_terminal(character) {
             escaped.extend(character.escape_default());
         } else {
             escaped.push(character);
         }
     }
     escaped
+}
+
+/// Indented JSON and a line break, with the same characters escaped as [`printable`] escapes.
+pub fn json(value: &impl serde::Serialize) -> serde_json::Result<String> {
+    let mut escaped = String::new();
+    for character in serde_json::to_string_pretty(value)?.chars().chain(['\n']) {
+        if character != '\n' && acts_on_terminal(character) {
+            escaped += &format!("\\u{:04x}", u32::from(character));
+        } else {
+            escaped.push(character);
+        }
+    }
+    Ok(escaped)
+}
+
+fn acts_on_terminal(character: char) -> bool {
+    character.is_control()
+        || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}')
+        || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// Writes lines and then an empty one, or nothing if there are none.

@@ -79,8 +79,7 @@ impl Status {
         let (output, open) = self.read().map_err(|error| anyhow!("{error:#}"))?;
         let mut out = io::BufWriter::new(io::stdout().lock());
         if self.json {
-            serde_json::to_writer_pretty(&mut out, &output).map_err(io::Error::from)?;
-            writeln!(out)?;
+            out.write_all(text::json(&output)?.as_bytes())?;
         } else {
             write(&output.status, open, self.diff_file.as_deref(), &mut out)?;
         }

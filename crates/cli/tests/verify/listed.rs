@@ -133,6 +133,7 @@ fn one_file_for_both_options_loses_nothing() {
     let all = fs::read(found.path()).unwrap();
     found.recheck_in_place("/nonexistent", &[]).exits(2);
     found.recheck_in_place(&found.case.source.uri, &[]).exits(2).says("one and the same");
+    found.recheck_in_place(&target.uri, &[r#"--filter={"typo": 1}"#]).says("filtered_out");
     assert_eq!(fs::read(found.path()).unwrap(), all);
 
     target.insert("c", [rawdoc! { "_id": 1, "n": 1 }]);

@@ -49,7 +49,13 @@ pub fn merge(
                 }
             },
         };
-        unmatched.add(side, entry.owned(), sink)?;
+        unmatched.add(side, entry.owned(), &mut |mismatch| {
+            if let (Mismatch::Changed(both), Some(positions)) = (&mismatch, &mut positions) {
+                positions
+                    .push(position(both.source.borrowed(), both.target.borrowed()).borrowed())?;
+            }
+            sink(mismatch)
+        })?;
         streams[side].advance()?;
     }
     unmatched.flush(sink)?;

@@ -17,6 +17,9 @@ use crate::model::report::{Kind, Tally};
 use crate::model::verdict::Findings;
 use crate::model::{Code, Namespace, Remarks, Side, Sides, Subject};
 
+/// The most accepted differences in one note, so that a report can leave some of many notes out.
+const IN_A_NOTE: usize = 5;
+
 /// The place of an acceptance in [`crate::model::Comparison::acceptances`].
 type Place = usize;
 
@@ -28,7 +31,7 @@ pub type Acceptances = BTreeMap<Namespace, Accepted>;
 pub struct Accepted {
     definitions: InDefinitions,
     /// Each document's difference in words.
-    documents: Vec<(Place, String)>,
+    documents: BTreeSet<(Place, String)>,
     tally: Tally,
 }
 
@@ -116,6 +119,10 @@ impl Scheduler<'_, '_> {
             _ => format!("{key} changed"),
         };
         let accepted = self.acceptances.entry(names.target.clone()).or_default();
+        // A key accepts one document, although many measurements of a time series can share it.
+        if accepted.documents.contains(&(covering[0].0, words.clone())) {
+            return false;
+        }
         accepted.documents.extend(covering.iter().map(|(place, _)| (*place, words.clone())));
         accepted.tally.add(difference);
         true
@@ -159,8 +166,10 @@ impl Scheduler<'_, '_> {
                 by_acceptance.entry(*place).or_default().insert(words.as_str());
             }
             for (place, words) in by_acceptance {
-                let (what, why) = (Vec::from_iter(words).join(", "), &acceptances[place].reason);
-                found.remarks.add(Code::Accepted, format!("accepted that {what} ({why})"));
+                for some in Vec::from_iter(words).chunks(IN_A_NOTE) {
+                    let (what, why) = (some.join(", "), &acceptances[place].reason);
+                    found.remarks.add(Code::Accepted, format!("accepted that {what} ({why})"));
+                }
                 used.insert(place);
             }
         }

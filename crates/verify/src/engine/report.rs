@@ -146,7 +146,9 @@ impl Scheduler<'_, '_> {
         let selected_nothing = |applies: &dyn Fn(&Namespace) -> bool| {
             let all = || findings.iter().map(|it| &it.1).filter(|it| applies(&it.names.source));
             let mut counts = all().filter_map(|found| found.documents).peekable();
-            all().all(|found| found.remarks.problem().is_none())
+            // The documents of a diff file may have been deleted, whatever the filter.
+            self.context.suspects.is_none()
+                && all().all(|found| found.remarks.problem().is_none())
                 && counts.peek().is_some()
                 && counts.all(|documents| documents == Sides::default())
         };
@@ -162,6 +164,7 @@ impl Scheduler<'_, '_> {
             let pair = id.and_then(|id| self.collections.get(&id)?.pair.as_ref());
             if found.documents == Some(Sides::default())
                 && pair.is_some_and(|it| it.reading.filter.is_some() && it.documents() > 0)
+                && pair.and_then(|it| it.listed).is_none_or(|listed| listed.keys > 0)
             {
                 found.remarks.add(Code::FilteredOut, FILTERED_OUT);
             }
@@ -178,10 +181,7 @@ impl Scheduler<'_, '_> {
         remarks.extend(self.remarks_on_depth());
         remarks
             .extend(self.journal.lost_history()?.into_iter().map(|it| Code::HistoryLost.says(it)));
-        // A listed document that was deleted is on neither side, whatever the filter.
-        if context.suspects.is_none() {
-            self.remark_on_filters(&mut findings, &mut remarks);
-        }
+        self.remark_on_filters(&mut findings, &mut remarks);
         let accepted = self.list_accepted(findings.iter_mut().map(|it| &mut it.1), &mut remarks);
 
         let mut endpoints = context.endpoints.map(|_, endpoint| EndpointReport {

@@ -8,10 +8,13 @@ use super::database::run;
 use super::{Id, Journal, keys};
 use crate::model::ListedKeys;
 
-/// The differences that are not accepted. The JSON of each starts with the name of its kind.
+/// The differences that are not accepted. The JSON of each starts with the name of its kind. Of
+/// several with one key and kind, only the first is accepted.
 pub const OPEN_DIFFERENCES: &str = r#"SELECT * FROM main.differences d
     WHERE NOT EXISTS (SELECT 1 FROM accepted a WHERE a.collection = d.collection AND a.key = d.key
-        AND ltrim(d.detail, '{"') LIKE a.kind || '"%')"#;
+        AND ltrim(d.detail, '{"') LIKE a.kind || '"%'
+        AND NOT EXISTS (SELECT 1 FROM main.differences e WHERE e.collection = d.collection
+            AND e.key = d.key AND e.rowid < d.rowid AND ltrim(e.detail, '{"') LIKE a.kind || '"%'))"#;
 
 impl Journal {
     pub(crate) fn accept_documents(&self, collection: Id, lists: &[&ListedKeys]) -> Result<()> {

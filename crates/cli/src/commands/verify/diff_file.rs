@@ -3,9 +3,9 @@
 use std::fs::{File, TryLockError};
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Mutex, MutexGuard};
 
 use anyhow::{Context, Result, bail, ensure};
 use bsonhash_verify::endpoints::EXPORT_DEPTH;
@@ -20,6 +20,7 @@ pub struct DiffFile {
     path: PathBuf,
     writer: Mutex<BufWriter<File>>,
     lines: AtomicU64,
+    is_emptied: AtomicBool,
 }
 
 impl DiffFile {
@@ -33,17 +34,29 @@ impl DiffFile {
         Self::at(path)
     }
 
-    /// Makes or empties the file. The caller has made sure that it is none of its inputs.
+    /// Makes or opens the file. The caller has made sure that it is none of its inputs.
     pub fn at(path: &Path) -> Result<Self> {
         let file = open_alone(path).with_context(|| cannot_write(path))?;
         let writer = Mutex::new(BufWriter::with_capacity(64 << 10, file));
-        Ok(Self { path: path.into(), writer, lines: AtomicU64::new(0) })
+        Ok(Self { path: path.into(), writer, lines: AtomicU64::new(0), is_emptied: false.into() })
+    }
+
+    /// Throws away what an earlier run wrote, unless that has been done. It waits until the
+    /// comparison has begun, so that a run that is refused leaves the old list alone.
+    pub fn begin(&self) -> Result<MutexGuard<'_, BufWriter<File>>> {
+        let writer = self.writer.lock().expect("no worker panics");
+        let file = writer.get_ref();
+        if !self.is_emptied.load(Relaxed) && file.metadata()?.is_file() {
+            file.set_len(0).with_context(|| cannot_write(&self.path))?;
+        }
+        self.is_emptied.store(true, Relaxed);
+        Ok(writer)
     }
 
     pub fn write(&self, difference: &impl Serialize) -> Result<()> {
         let mut line = serde_json::to_vec(difference)?;
         line.push(b'\n');
-        let written = self.writer.lock().expect("no worker panics").write_all(&line);
+        let written = self.begin()?.write_all(&line);
         written.with_context(|| cannot_write(&self.path))?;
         if self.lines.fetch_add(1, Relaxed) < PROMPT_LINES { self.flush() } else { Ok(()) }
     }
@@ -55,7 +68,7 @@ impl DiffFile {
 
     /// Some file systems only say that they are full when a file is synced.
     pub fn finish(self) -> Result<()> {
-        let mut writer = self.writer.into_inner().expect("no worker panics");
+        let mut writer = self.begin()?;
         let finished = writer.flush().and_then(|()| {
             let file = writer.get_ref();
             if file.metadata()?.is_file() { file.sync_all() } else { Ok(()) }
@@ -64,16 +77,13 @@ impl DiffFile {
     }
 }
 
-/// Opens a file, and empties it once it holds its lock. A run with a state keeps its diff file open
-/// until the end, and would write over the start of what `status` had put there.
+/// Opens a file and takes its lock. A run with a state keeps its diff file open until the end, and
+/// would write over the start of what `status` had put there.
 fn open_alone(path: &Path) -> Result<File> {
     let file = File::options().write(true).create(true).truncate(false).open(path)?;
-    if file.metadata()?.is_file() {
-        // A file system without locks is no reason to refuse.
-        if let Err(TryLockError::WouldBlock) = file.try_lock() {
-            bail!("another bsonhash is writing it; name another file");
-        }
-        file.set_len(0)?;
+    // A file system without locks is no reason to refuse.
+    if file.metadata()?.is_file() && matches!(file.try_lock(), Err(TryLockError::WouldBlock)) {
+        bail!("another bsonhash is writing it; name another file");
     }
     Ok(file)
 }

@@ -49,6 +49,8 @@ impl Listener {
 
 impl Observer for Listener {
     fn planned(&self, documents: u64) {
+        // If this fails, so does the next write.
+        self.diff_file.iter().for_each(|file| drop(file.begin()));
         self.progress.set_total(documents);
     }
 

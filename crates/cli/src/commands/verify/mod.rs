@@ -79,7 +79,7 @@ impl Verify {
         Ok(Conclusion {
             exit_code: output.exit_code,
             text: String::from_utf8(text)?,
-            json: serde_json::to_string_pretty(output)? + "\n",
+            json: crate::text::json(output)?,
         })
     }
 

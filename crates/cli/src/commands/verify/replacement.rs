@@ -41,15 +41,21 @@ impl Replacement {
     /// Adds the old lines of every collection that the run left out or could not check, and
     /// replaces the old file.
     pub fn finish(self, report: &Report) -> Result<()> {
-        let is_settled = |code: Code| code.level() != Level::Problem && code != Code::AmbiguousKeys;
+        let is_settled = |code: Code| {
+            code.level() != Level::Problem
+                && !matches!(code, Code::AmbiguousKeys | Code::FilteredOut)
+        };
         let settled = (report.collections.iter())
             .filter(|collection| collection.remarks.iter().all(|remark| is_settled(remark.code)));
-        let settled = BTreeSet::from_iter(settled.map(|collection| &collection.namespace));
+        let settled = BTreeSet::from_iter(
+            settled
+                .map(|it| (&it.namespace, it.target_namespace.as_ref().unwrap_or(&it.namespace))),
+        );
         let (old, new) = (&self.old, self.new);
         let replace = || {
             let mut writer = BufWriter::new(File::options().append(true).open(new.path())?);
             each_line(File::open(old)?, |line| {
-                let is_kept = !settled.contains(&line.names.source);
+                let is_kept = !settled.contains(&(&line.names.source, &line.names.target));
                 Ok(if is_kept { writeln!(writer, "{line}") } else { Ok(()) }?)
             })?;
             writer.into_inner()?.sync_all()?;

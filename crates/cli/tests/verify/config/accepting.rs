@@ -97,3 +97,29 @@ fn a_listed_document_may_differ_only_in_the_listed_way() {
         )]
     );
 }
+
+#[test]
+fn a_key_accepts_one_document_and_not_its_place() {
+    let case = Case::new("config_one_each");
+    case.both(|side| {
+        side.run(doc! { "create": "series", "timeseries": { "timeField": "at" } });
+        side.run(doc! { "create": "capped", "capped": true, "size": 100_000 });
+    });
+    let at = bson::DateTime::from_millis(1000);
+    case.source.insert("series", (0..2).map(|n| rawdoc! { "_id": 7, "at": at, "n": n }));
+    case.source.insert("capped", numbered(2));
+    case.target.insert("capped", [rawdoc! { "_id": 1, "n": 1 }, rawdoc! { "_id": 0, "n": 9 }]);
+    let config =
+        Config::new(accept("*.series", "missing = [7]") + &accept("*.capped", "changed = [0]"));
+    case.verify(&[&config.flag]).expect(&["series missing 7", "capped document order"]);
+}
+
+#[test]
+fn a_mistake_in_the_file_leaves_the_last_diff_file_alone() {
+    let case = Case::new("config_keeps_diff").filled(1);
+    let (diff_file, config) = (Config::new("{}\n"), Config::new(accept("*.typo", "missing = [1]")));
+    let mut command = command();
+    command.args([&case.source.uri, &case.target.uri, &config.flag, "--diff-file"]);
+    let output = command.arg(diff_file.file.path()).output().unwrap();
+    assert_eq!(Outcome::read(output, diff_file.file.path()).exits(2).differences, [json!({})]);
+}
