@@ -219,7 +219,10 @@ impl Node {
     /// Restarts a replica set's member as a standalone for as long as `work` takes, and then as a
     /// member again. What `work` writes is not replicated.
     pub fn while_standalone(&mut self, work: impl FnOnce(&Self)) -> Result<()> {
-        self.restart_cleanly(&Role::Mongod(Vec::new()))?;
+        // A standalone would make its own `config.system.sessions`, and abort when it is a member
+        // again and the primary makes one.
+        let no_sessions = ["--setParameter", "disableLogicalSessionCacheRefresh=true"];
+        self.restart_cleanly(&Role::Mongod(no_sessions.map(str::to_owned).into()))?;
         work(self);
         self.restart_cleanly(&self.role.clone())
     }
