@@ -7,9 +7,20 @@ use bsonhash_verify::model::{Side, Sides};
 
 use crate::input;
 
+fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|it| !it.is_empty())
+}
+
+/// The address of a command that has only a target.
+pub fn of_target(arguments: &[String]) -> Result<String> {
+    match (arguments, variable("BSONHASH_TARGET").as_ref()) {
+        ([target], _) | ([], Some(target)) => Ok(input::address(target).into()),
+        _ => bail!("give only the target; see --help"),
+    }
+}
+
 /// The two addresses. They may hold passwords, so no error repeats them.
 pub fn of(arguments: &[String]) -> Result<Sides<String>> {
-    let variable = |name| env::var(name).ok().filter(|it| !it.is_empty());
     let (source, target) =
         match (arguments, variable("BSONHASH_SOURCE"), variable("BSONHASH_TARGET")) {
             ([source, target], ..) => (source.clone(), target.clone()),

@@ -11,8 +11,8 @@ use clap::builder::ValueParser;
 use clap::{Arg, Command};
 
 /// The arguments that can hold a password, by subcommand and id. Nothing repeats them.
-const MEANT_FOR_URIS: [(&str, &str); 3] =
-    [("verify", "endpoints"), ("doctor", "subject"), ("exec", "command")];
+const MEANT_FOR_URIS: [(&str, &str); 4] =
+    [("verify", "endpoints"), ("repair", "endpoints"), ("doctor", "subject"), ("exec", "command")];
 
 /// Checks this process's arguments. Other mistakes are left to the real parser.
 pub fn refuse_misplaced(command: Command) -> Result<()> {

@@ -6,6 +6,7 @@ mod exec;
 mod manuals;
 mod module;
 mod patch;
+mod repair;
 mod status;
 mod sum;
 mod ticker;
@@ -18,6 +19,7 @@ pub enum Command {
     Verify(Box<verify::Verify>),
     Status(status::Status),
     Cutover(cutover::Cutover),
+    Repair(repair::Repair),
     Doctor(doctor::Doctor),
     Exec(exec::Exec),
     Module(module::Module),
@@ -33,6 +35,7 @@ impl Command {
             Self::Verify(command) => command.run(),
             Self::Status(command) => command.run(),
             Self::Cutover(command) => command.run(),
+            Self::Repair(command) => command.run(),
             Self::Doctor(command) => command.run(),
             Self::Exec(command) => command.run(),
             Self::Module(command) => command.run(),

@@ -28,6 +28,7 @@ fn a_uri_in_place_of_a_path_keeps_its_password() {
         "cutover --state",
         "module --module-dir",
         "verify a b --diff-file",
+        "repair a --undo",
     ] {
         let arguments: Vec<_> = before.split(' ').chain(["mongodb://me:hunter2@"]).collect();
         let refused = run(&arguments, b"");

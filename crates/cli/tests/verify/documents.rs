@@ -15,7 +15,7 @@ fn binary(subtype: BinarySubtype) -> Binary {
 }
 
 /// Pairs that other checkers take for the same, each with the path and the change to be named.
-fn lookalikes() -> Vec<(RawDocumentBuf, RawDocumentBuf, &'static str, &'static str)> {
+pub fn lookalikes() -> Vec<(RawDocumentBuf, RawDocumentBuf, &'static str, &'static str)> {
     let other_nan = f64::from_bits(f64::NAN.to_bits() + 1);
     let invalid_text = |byte| patched(rawdoc! { "a": "x?" }, b"x?", &[b'x', byte]);
     vec![
@@ -45,7 +45,7 @@ fn lookalikes() -> Vec<(RawDocumentBuf, RawDocumentBuf, &'static str, &'static s
     ]
 }
 
-fn wrapped(id: usize, fields: &RawDocumentBuf) -> RawDocumentBuf {
+pub fn wrapped(id: usize, fields: &RawDocumentBuf) -> RawDocumentBuf {
     let head = rawdoc! { "_id": id as i32 }.into_bytes();
     let mut bytes = [&head[..head.len() - 1], &fields.as_bytes()[4..]].concat();
     let size = bytes.len() as u32;

@@ -20,6 +20,7 @@ mod oplogs;
 mod options;
 mod output;
 mod planted;
+mod repair;
 mod replicas;
 mod scattered;
 mod sharding;

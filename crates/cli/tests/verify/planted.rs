@@ -32,7 +32,7 @@ fn change(rng: &mut Rng, document: &mut Document) {
 }
 
 /// Makes a collection on both sides, and says how they differ.
-fn plant(rng: &mut Rng, case: &Case, name: &str) -> Vec<String> {
+pub fn plant(rng: &mut Rng, case: &Case, name: &str) -> Vec<String> {
     let mut create = doc! { "create": name };
     if rng.u8(..3) == 0 {
         create.insert("collation", doc! { "locale": "en", "strength": 2 });

@@ -36,7 +36,7 @@ pub fn shard(place: &Place, collection: &str, field: &str, middle: impl Into<Bso
     );
 }
 
-fn shard_by(place: &Place, collection: &str, key: Document) {
+pub fn shard_by(place: &Place, collection: &str, key: Document) {
     place.admin(doc! { "shardCollection": format!("{}.{collection}", place.name()), "key": key });
 }
 

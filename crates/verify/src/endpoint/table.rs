@@ -262,7 +262,8 @@ impl Identity {
         Self { places: places.collect(), process }
     }
 
-    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+    /// Whether some place holds both, so that they are one collection.
+    pub fn overlaps(&self, other: &Self) -> bool {
         let clones = matches!((&self.process, &other.process), (Some(a), Some(b)) if a != b);
         !clones && self.places.iter().any(|place| other.places.contains(place))
     }

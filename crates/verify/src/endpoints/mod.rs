@@ -21,7 +21,9 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 
+pub use self::definition::is_user_database;
 pub use self::mongo::doctor::{Checkup, Health, examine};
+pub use self::mongo::primary::Primary;
 pub use self::mongo::{MongoSettings, ReadFrom};
 pub use self::settings::{Convert, DynamoDbSettings, ParquetSettings};
 pub use self::stores::{EXPORT_DEPTH, Store};

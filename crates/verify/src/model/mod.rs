@@ -5,7 +5,7 @@ mod comparison;
 pub(crate) mod expiry;
 pub(crate) mod namespace;
 mod pattern;
-pub(crate) mod raw;
+pub mod raw;
 mod remark;
 pub mod report;
 mod rules;

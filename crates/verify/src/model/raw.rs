@@ -9,8 +9,11 @@ use bsonhash::elements;
 
 use crate::model::Value;
 
+/// The type byte of an object.
 pub const OBJECT: u8 = ElementType::EmbeddedDocument as u8;
+/// The type byte of an array.
 pub const ARRAY: u8 = ElementType::Array as u8;
+/// The type byte of code with a scope.
 pub const CODE_WITH_SCOPE: u8 = ElementType::JavaScriptCodeWithScope as u8;
 
 /// The first top-level field of that name.

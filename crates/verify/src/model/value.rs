@@ -38,7 +38,8 @@ impl<B: AsRef<[u8]>> Value<B> {
         Value { kind: self.kind, bytes: self.bytes.as_ref().to_vec() }
     }
 
-    pub(crate) fn is(&self, kind: ElementType) -> bool {
+    /// Whether it has that type.
+    pub fn is(&self, kind: ElementType) -> bool {
         self.kind == kind as u8
     }
 
@@ -51,7 +52,8 @@ impl<B: AsRef<[u8]>> Value<B> {
         self.is(ElementType::String) || self.is(ElementType::Symbol) || self.is_nested()
     }
 
-    pub(crate) fn is_nested(&self) -> bool {
+    /// Whether it is an object or an array.
+    pub fn is_nested(&self) -> bool {
         matches!(self.kind, OBJECT | ARRAY)
     }
 
@@ -68,7 +70,7 @@ impl<B: AsRef<[u8]>> Value<B> {
     }
 
     /// The value of an int or a long.
-    pub(crate) fn integer(&self) -> Option<i64> {
+    pub fn integer(&self) -> Option<i64> {
         let bytes = self.bytes.as_ref();
         match ElementType::from(self.kind)? {
             ElementType::Int32 => Some(i32::from_le_bytes(bytes.try_into().ok()?).into()),
@@ -83,7 +85,7 @@ impl<B: AsRef<[u8]>> Value<B> {
     }
 
     /// The text of a string or a symbol, with U+FFFD for invalid UTF-8.
-    pub(crate) fn text(&self) -> Option<String> {
+    pub fn text(&self) -> Option<String> {
         let [_, _, _, _, text @ .., 0] = self.bytes.as_ref() else { return None };
         (self.is(ElementType::String) || self.is(ElementType::Symbol))
             .then(|| String::from_utf8_lossy(text).into_owned())

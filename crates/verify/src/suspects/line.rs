@@ -25,7 +25,8 @@ pub struct Line {
 
 /// What differs.
 pub enum Subject {
-    Document(Value, Kinds),
+    /// With the JSON of its `fields`, if the line has any.
+    Document(Value, Kinds, Option<String>),
     Property(String),
 }
 
@@ -70,7 +71,8 @@ impl Line {
                 Ok(key)
             }
         };
-        let document = |kinds| key().map(|key| Subject::Document(key, kinds));
+        let changes = field("fields").map(String::from);
+        let document = |kinds| key().map(|key| Subject::Document(key, kinds, changes));
         let subject = match &*required("kind")? {
             "missing" => document(Kinds { missing: true, ..Kinds::default() })?,
             "extra" => document(Kinds { extra: true, ..Kinds::default() })?,

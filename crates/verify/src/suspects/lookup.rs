@@ -12,7 +12,7 @@ use crate::endpoint::{
     Content, DocumentSink, Endpoint, Listing, Part, Reading, Served, Table, Transient,
 };
 use crate::journal::database::{all, run};
-use crate::model::{Side, Value};
+use crate::model::{Namespace, Side, Value};
 
 /// A fetch gives fewer keys than it was asked for if their documents take more than this.
 const FETCH_BYTES: usize = 8 << 20;
@@ -51,7 +51,15 @@ impl<'a> Finder<'a> {
 
     /// Opens a collection, which need not exist. A dumped one is read here, once.
     pub fn open(&mut self, suspects: &Suspects, listed: &Listed) -> Result<Lookup<'a>> {
-        let (endpoint, side, name) = (self.endpoint, self.side, &listed.names[self.side]);
+        let mut lookup = self.open_by_name(&listed.names[self.side])?;
+        lookup.load(suspects, listed)?;
+        Ok(lookup)
+    }
+
+    /// Opens a collection, which need not exist, and reads no document. A dumped one can answer for
+    /// keys only after [`Lookup::load`].
+    pub fn open_by_name(&mut self, name: &Namespace) -> Result<Lookup<'a>> {
+        let (endpoint, side) = (self.endpoint, self.side);
         ensure!(
             endpoint.database().is_none_or(|database| database == name.database),
             "the diff file has {name} on the {side}, whose address names another database"
@@ -68,11 +76,7 @@ impl<'a> Finder<'a> {
             let buckets = listing.content == Content::Buckets;
             let reading = Reading { buckets, ..Reading::default() };
             let table = Transient::retry(side, || endpoint.open(listing, &reading))?;
-            let is_needed = listing.content == Content::Documents && listed.keys > 0;
-            let file = table.sequential().filter(|_| is_needed);
-            let copied = file.map(|file| copy(|sink| file.each_document(sink), suspects, listed));
-            let copied = copied.transpose()?.map(parking_lot::Mutex::new);
-            anyhow::Ok(Lookup { side, opened: Some((listing.clone(), table)), copied })
+            anyhow::Ok(Lookup { side, opened: Some((listing.clone(), table)), copied: None })
         };
         open().with_context(|| format!("{side}: {name}"))
     }
@@ -98,6 +102,18 @@ fn copy(
 }
 
 impl Lookup<'_> {
+    /// Reads a dumped collection, and keeps its listed documents. A server's needs none of that.
+    pub fn load(&mut self, suspects: &Suspects, listed: &Listed) -> Result<()> {
+        let Some((listing, table)) = &self.opened else { return Ok(()) };
+        let is_needed = listing.content == Content::Documents && listed.keys > 0;
+        if let Some(file) = table.sequential().filter(|_| is_needed) {
+            let copied = copy(|sink| file.each_document(sink), suspects, listed);
+            let copied = copied.with_context(|| format!("{}: {}", self.side, listing.namespace))?;
+            self.copied = Some(copied.into());
+        }
+        Ok(())
+    }
+
     /// The collection's entry in the catalog, if the side has it.
     pub fn listing(&self) -> Option<&Listing> {
         self.opened.as_ref().map(|(listing, _)| listing)

@@ -3,6 +3,8 @@
 //!
 //! [`Suspects`] holds the list, and a [`Finder`] reads what one side has under its keys now.
 
+mod definitions;
+mod fields;
 mod line;
 mod lookup;
 #[cfg(test)]
@@ -17,6 +19,7 @@ use anyhow::{Context, Result};
 use parking_lot::Mutex;
 use rusqlite::Connection;
 
+use self::definitions::whole;
 use self::line::Subject;
 pub use self::line::{Line, each_line};
 pub use self::lookup::{Finder, Holding, Lookup};
@@ -28,12 +31,13 @@ const TABLES: &str = "
     PRAGMA journal_mode = OFF;
     PRAGMA cache_size = -16000;
     CREATE TABLE suspects (
-        position INTEGER PRIMARY KEY, collection, key, missing, extra, changed, UNIQUE (collection, key)
+        position INTEGER PRIMARY KEY, collection, key, missing, extra, changed, fields,
+        UNIQUE (collection, key)
     );
     CREATE INDEX in_file_order ON suspects (collection, position);";
-const ADD: &str = "INSERT INTO suspects VALUES (NULL, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
+const ADD: &str = "INSERT INTO suspects VALUES (NULL, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
     missing = missing OR excluded.missing, extra = extra OR excluded.extra,
-    changed = changed OR excluded.changed";
+    changed = changed OR excluded.changed, fields = coalesce(excluded.fields, fields)";
 const NO_ROOM: &str = "cannot keep its keys in a temporary file; TMPDIR chooses the folder";
 
 /// A page of keys ends once they take this many bytes.
@@ -69,6 +73,8 @@ pub struct Suspect {
     pub key: Value,
     /// What the file says of it.
     pub kinds: Kinds,
+    /// The JSON of the `fields` in its last line that has any.
+    fields: Option<String>,
 }
 
 /// The kinds of the lines that have one key. There can be several, as when a document has changed
@@ -107,8 +113,9 @@ impl Suspects {
             let listed = &mut namesakes[place];
             match subject {
                 Subject::Property(property) => _ = listed.properties.insert(property),
-                Subject::Document(key, Kinds { missing, extra, changed }) => {
-                    run(&sql, ADD, (listed.id, key, missing, extra, changed)).context(NO_ROOM)?;
+                Subject::Document(key, Kinds { missing, extra, changed }, fields) => {
+                    let row = (listed.id, key, missing, extra, changed, fields);
+                    run(&sql, ADD, row).context(NO_ROOM)?;
                 }
             }
             Ok(())
@@ -146,7 +153,7 @@ impl Suspects {
     ) -> Result<Vec<Suspect>> {
         let sql = self.keys.lock();
         let mut query = sql.prepare_cached(
-            "SELECT position, key, missing, extra, changed FROM suspects
+            "SELECT position, key, missing, extra, changed, fields FROM suspects
             WHERE collection = ? AND position > ? ORDER BY position",
         )?;
         let mut rows = query.query((listed.id, after.map_or(0, |it| it.position)))?;
@@ -156,8 +163,9 @@ impl Suspects {
             && let Some(row) = rows.next()?
         {
             let kinds = Kinds { missing: row.get(2)?, extra: row.get(3)?, changed: row.get(4)? };
-            let suspect = Suspect { position: row.get(0)?, key: row.get(1)?, kinds };
-            bytes += suspect.key.bytes.len();
+            let suspect =
+                Suspect { position: row.get(0)?, key: row.get(1)?, kinds, fields: row.get(5)? };
+            bytes += suspect.key.bytes.len() + suspect.fields.as_ref().map_or(0, String::len);
             page.push(suspect);
         }
         Ok(page)
@@ -172,7 +180,6 @@ impl Suspects {
     /// Whether a difference is in something that the file lists for a collection.
     pub(crate) fn covers(&self, listed: &Listed, difference: &Kind) -> Result<bool> {
         // A property is named in full, or as one path of it, according to how it differs.
-        let whole = |property: &str| property.split(": ").next().map(String::from);
         match (difference, difference.key()) {
             _ if listed.stands_for_all_documents() => Ok(true),
             (_, Some(key)) => self.has_key(listed, key),

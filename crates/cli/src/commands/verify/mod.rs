@@ -1,6 +1,6 @@
 //! `bsonhash verify`.
 
-mod allocator;
+pub mod allocator;
 mod arguments;
 mod diff_file;
 mod listener;
@@ -150,7 +150,7 @@ impl Verify {
 }
 
 /// A flag that a first Ctrl-C sets, to ask for the report. A second does not wait for it.
-fn catch_interrupts() -> Result<Arc<AtomicBool>> {
+pub fn catch_interrupts() -> Result<Arc<AtomicBool>> {
     let is_interrupted = Arc::new(AtomicBool::new(false));
     for signal in [SIGINT, SIGTERM] {
         let status = Verdict::Unchecked.exit_code().into();

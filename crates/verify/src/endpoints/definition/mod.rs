@@ -24,6 +24,7 @@ pub use self::options::Options;
 /// What a time series' buckets are called, before its own name.
 pub const BUCKETS_PREFIX: &str = "system.buckets.";
 
+/// Whether a database can hold users' data. A server keeps its own in the others.
 pub fn is_user_database(name: &str) -> bool {
     !matches!(name, "" | "local" | "config" | "$external")
 }

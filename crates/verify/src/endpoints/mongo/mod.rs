@@ -16,6 +16,7 @@ mod open;
 mod operator;
 mod placement;
 mod presence;
+pub mod primary;
 mod ranges;
 mod request;
 mod sampling;

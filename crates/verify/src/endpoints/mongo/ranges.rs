@@ -76,7 +76,7 @@ fn as_indexed(value: &Value) -> Value {
 }
 
 /// Whether an index has this value's entry under other array keys than the value's own.
-fn has_odd_keys(value: &Value) -> bool {
+pub fn has_odd_keys(value: &Value) -> bool {
     as_indexed(value) != *value
 }
 

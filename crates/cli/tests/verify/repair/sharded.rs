@@ -1,0 +1,74 @@
+//! Repairs through a mongos.
+
+use bson::rawdoc;
+use bsonhash_testbed::{Build, NEWEST_OF_EACH_SERIES, STANDARD_VERSION, Setup};
+
+use super::exactness::plant_oddities;
+use super::*;
+use crate::sharding::{CLUSTER, shard, shard_by};
+
+fn check_cluster(cluster: &Deployment, version: &str) {
+    let case =
+        Case::between(&OLD, cluster, &format!("repair_sharded_{}", version.replace('.', "")));
+    case.target.admin(doc! { "enableSharding": case.target.name() });
+    let (name, at) = (format!("{}.moved", case.target.name()), doc! { "at.n": 100 });
+    case.target.admin(doc! { "shardCollection": &name, "key": { "at.n": 1 } });
+    case.target.admin(doc! { "split": &name, "middle": &at });
+    for (n, shard) in [(0, "shard0"), (100, "shard1")] {
+        let find = doc! { "at.n": n };
+        case.target
+            .admin(doc! { "moveChunk": &name, "find": find, "to": shard, "_waitForDelete": true });
+    }
+    let placed = |id: i32, n: i32, v: i32| rawdoc! { "_id": id, "at": { "n": n }, "v": v };
+    // 1 stays in its place, 2 moves within a shard, and 3 to the other. 4 and 5 have second copies.
+    case.source.insert("moved", [1, 2, 3, 4, 5, 6].map(|id| placed(id, 1, 0)));
+    case.target
+        .insert("moved", [placed(1, 1, 9), placed(2, 2, 0), placed(3, 200, 0), placed(7, 200, 0)]);
+    case.target
+        .insert("moved", [placed(4, 1, 0), placed(4, 200, 0), placed(5, 1, 9), placed(5, 200, 9)]);
+    for collection in ["c", "keys"] {
+        shard_by(&case.target, collection, doc! { "_id": "hashed" });
+    }
+    plant_oddities(&case, version);
+    check_round_trip(&case);
+
+    Job::of(&case)
+        .run(&["--apply"])
+        .exits(1)
+        .says(r#"moved: {"$numberInt":"4"} is left: it is extra"#);
+    assert_eq!(
+        case.target.collection("moved").count_documents(doc! { "_id": 4 }).run().unwrap(),
+        2
+    );
+}
+
+#[test]
+fn shard_keys_and_second_copies_are_repaired() {
+    check_cluster(&CLUSTER, STANDARD_VERSION);
+}
+
+#[test]
+fn the_oldest_cluster_is_repaired() {
+    let version = NEWEST_OF_EACH_SERIES[0];
+    let Some(build) = Build::version_for_test(version) else { return };
+    check_cluster(&Setup::new(&build).sharded(2).unwrap(), version);
+}
+
+#[test]
+fn a_collation_or_a_missing_shard_key_does_not_misroute_a_write() {
+    let case = Case::between(&OLD, &CLUSTER, "repair_routed");
+    shard(&case.target, "plain", "k", "m");
+    case.source.insert("plain", [rawdoc! { "_id": 1, "v": 1 }, rawdoc! { "_id": 2, "k": "z" }]);
+    case.target.insert("plain", [rawdoc! { "_id": 1, "v": 2 }, rawdoc! { "_id": 2 }]);
+
+    let simple = doc! { "locale": "simple" };
+    case.both(|side| {
+        side.run(doc! { "create": "text", "collation": { "locale": "en", "strength": 1 } })
+    });
+    case.target.admin(doc! { "shardCollection": "repair_routed.text", "key": { "k": "hashed" }, "collation": simple });
+    let document =
+        |n: i32, v: i32| rawdoc! { "_id": format!("a{n}"), "k": format!("K{n}"), "v": v };
+    case.source.insert("text", (0..20).map(|n| document(n, 1)));
+    case.target.insert("text", (5..25).map(|n| document(n, 2)));
+    check_round_trip(&case);
+}

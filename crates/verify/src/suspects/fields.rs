@@ -1,0 +1,38 @@
+//! Holds two documents against the fields that their line of a diff file lists.
+
+use anyhow::Result;
+use serde::Deserialize;
+
+use super::Suspect;
+use crate::diff::fields::changes;
+use crate::model::report::Change;
+use crate::model::{Rules, Sides};
+
+#[derive(Deserialize)]
+struct ListedField {
+    path: String,
+    change: Change,
+}
+
+impl Suspect {
+    /// Whether the diff file accounts for every field in which two documents differ. If it does not,
+    /// either a side has changed since, or the run that wrote the file ignored a field or filtered
+    /// one of the documents out. A `changed` line without `fields` accounts for anything, one that
+    /// ends in `more` for anything past its last field, and the order of fields never counts.
+    pub fn accounts_for(&self, documents: Sides<&[u8]>) -> Result<bool> {
+        let mut listed: Vec<ListedField> = match &self.fields {
+            Some(fields) => serde_json::from_str(fields).unwrap_or_default(),
+            None if self.kinds.changed => return Ok(true),
+            None => Vec::new(),
+        };
+        let is_cut_short = listed.iter().any(|field| field.change == Change::More);
+        listed.retain(|field| !matches!(field.change, Change::More | Change::FieldOrder));
+        let mut rules = Rules::default();
+        rules.ignore_field_order();
+        let mut found = changes(documents, &rules)?;
+        if is_cut_short {
+            found.truncate(listed.len());
+        }
+        Ok(found.iter().all(|change| listed.iter().any(|field| field.path == change.path)))
+    }
+}
