@@ -47,7 +47,6 @@ impl Repair<'_> {
         }
         let repair = |(listed, lookups): (&Listed, _)| {
             self.repair(listed, lookups, &target, undo_file.as_ref(), control)
-                .with_context(|| listed.names.target.to_string())
         };
         collections.into_iter().map(repair).collect()
     }
@@ -99,7 +98,8 @@ impl Repair<'_> {
         let both = Sides::new(|side| &lookups[side]);
         let report = CollectionReport {
             names: listed.names.clone(),
-            definitions: definitions::to_put_right(listed, both, self.target.is_router())?,
+            definitions: definitions::to_put_right(listed, both, self.target.is_router())
+                .with_context(|| listed.names.target.to_string())?,
             ..CollectionReport::default()
         };
         if listed.keys == 0 {

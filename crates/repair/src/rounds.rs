@@ -291,7 +291,7 @@ impl<G: Goal> Rounds<'_, G> {
                 batch.map(|batch| file.conclude(batch, chosen(&fates, is_saved))).transpose()?;
                 return Ok(fates);
             }
-            Err(error) => error.context("target"),
+            Err(error) => error.context(format!("target: {}", place.name)),
         };
         *failures += 1;
         let most = if error.is::<Stalled>() { Stalled::TRIES } else { MOST_FAILURES };

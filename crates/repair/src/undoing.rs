@@ -52,10 +52,9 @@ impl Undo<'_> {
                 Some(table) if table.facts().uuid == place.uuid => refusals::of_writing(&lookup),
                 _ => Some("the collection that was repaired has been dropped or renamed since"),
             };
-            let undo = || {
-                if refusal.is_some() {
-                    return Ok(Tally { left: goal.0.count()?, ..Tally::default() });
-                }
+            let tally = if refusal.is_some() {
+                Tally { left: goal.0.count()?, ..Tally::default() }
+            } else {
                 let rounds = Rounds {
                     goal: &goal,
                     reader: &lookup,
@@ -63,9 +62,8 @@ impl Undo<'_> {
                     undo: self.applies.then_some((&file, place)),
                     is_stopping: control.is_stopping,
                 };
-                passes::run(&rounds, &goal, &place.name, control)
+                passes::run(&rounds, &goal, &place.name, control)?
             };
-            let tally = undo().with_context(|| place.name.to_string())?;
             let names = Sides::new(|_| place.name.clone());
             reports.push(CollectionReport { names, tally, refusal, definitions: Vec::new() });
         }

@@ -5,8 +5,8 @@
 //! which it works out itself: the type of every value, and where it matters the value's text. Text
 //! goes into the name of a field, since no collation applies to names.
 //!
-//! What is left unseen: the payload of a NaN, the keys of an array, and the types of numbers in the
-//! scope of code.
+//! What is left unseen: the payload of a NaN, the keys of an array, the later of two fields that
+//! have one name, and the types of numbers in the scope of code.
 
 use anyhow::Result;
 use bson::{Bson, RawDocumentBuf, bson, doc};

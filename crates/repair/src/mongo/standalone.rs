@@ -70,14 +70,16 @@ pub fn write(
     Ok(writing.fates.into_iter().map(|fate| fate.unwrap_or(Fate::Unknown)).collect())
 }
 
-/// Whether a change's key can be in a list, and a pipeline would store its new document as it is. A
-/// clustered collection scans from the least key of a list to the greatest.
+/// Whether a change's key can be in a list, and its documents are fit for a pipeline. That renumbers
+/// arrays, and on a repeated name it aborts a 5.0 server. A clustered collection scans from the least
+/// key of a list to the greatest.
 fn can_share(collection: &Collection, change: &Change) -> bool {
-    let new = Traits::of(&change.after);
+    let traits = || Traits::of(change.before.iter().chain(&change.after));
+    let is_odd = |it: Traits| it.has_dollar_name || it.has_odd_name || it.has_empty_timestamp;
     verb(change) != Verb::Insert
         && is_literal_in_query(&change.key)
         && !collection.is_clustered
-        && !(new.has_dollar_name || new.has_odd_array_keys || new.has_empty_timestamp)
+        && !is_odd(traits())
 }
 
 /// Cuts the positions of some changes into groups that fit a command.

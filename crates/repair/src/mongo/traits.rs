@@ -12,8 +12,9 @@ pub struct Traits {
     pub depth: usize,
     pub has_dollar_name: bool,
     pub has_dollar_name_at_top: bool,
-    /// Whether an array has other keys than "0", "1" and so on.
-    pub has_odd_array_keys: bool,
+    /// Whether an object has a name that is repeated, empty or dotted, or an array has other keys than
+    /// "0", "1" and so on.
+    pub has_odd_name: bool,
     /// Whether a top-level field is a timestamp of zero, which a server fills in with the time.
     pub has_empty_timestamp: bool,
     /// Whether a number equals one of the same type and other bytes: 0.0 and -0.0, or the decimals
@@ -34,13 +35,19 @@ impl Traits {
         if depth > bsonhash::MAX_DEPTH {
             return;
         }
+        let mut names = Vec::new();
         for (index, field) in elements(object).into_iter().flatten().flatten().enumerate() {
             let (value, is_at_top) = (Value::from(field), depth == 1);
             if field.name.starts_with(b"$") {
                 self.has_dollar_name = true;
                 self.has_dollar_name_at_top |= is_at_top;
             }
-            self.has_odd_array_keys |= is_array && field.name != index.to_string().as_bytes();
+            if is_array {
+                self.has_odd_name |= field.name != index.to_string().as_bytes();
+            } else {
+                self.has_odd_name |= field.name.is_empty() || field.name.contains(&b'.');
+                names.push(field.name);
+            }
             self.has_empty_timestamp |= is_at_top
                 && field.name != b"_id"
                 && value.is(ElementType::Timestamp)
@@ -52,5 +59,7 @@ impl Traits {
                 self.visit(value.bytes, value.kind == ARRAY, depth + 1);
             }
         }
+        names.sort_unstable();
+        self.has_odd_name |= names.windows(2).any(|pair| pair[0] == pair[1]);
     }
 }

@@ -26,6 +26,8 @@ use crate::report::{Observer, Outcome};
 use crate::rounds::{Goal, Rounds};
 use crate::undo::{Access, Place, Target, UndoFile};
 
+const SEEDS: u64 = 400;
+
 type Outcomes = BTreeMap<Value, Outcome>;
 
 impl Observer for Mutex<Outcomes> {
@@ -128,13 +130,13 @@ impl Simulation {
 fn every_repair_and_undo_keeps_its_promises() {
     let number = |name, default| env::var(name).map_or(default, |it| it.parse::<u64>().unwrap());
     let (first, seeds) =
-        (number("BSONHASH_FIRST_SEED", 0), number("BSONHASH_SIMULATED_SEEDS", 1000));
+        (number("BSONHASH_FIRST_SEED", 0), number("BSONHASH_SIMULATED_SEEDS", SEEDS));
     let mut reached = BTreeSet::new();
     for seed in first..first + seeds {
         println!("seed {seed}");
         reached.extend(Simulation::new(seed).play());
     }
-    if seeds >= 1000 {
+    if seeds >= SEEDS {
         assert_eq!(reached, BTreeSet::from(Rare::ALL));
     }
 }

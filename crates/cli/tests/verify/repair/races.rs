@@ -1,9 +1,12 @@
 //! Other writers, lost connections and kills, at exact points of a repair.
 
+use std::process::Stdio;
 use std::sync::{Mutex, mpsc};
+use std::time::Duration;
 
 use bson::{Decimal128, RawBson, rawdoc};
 use bsonhash_testbed::Node;
+use rustix::process::{Pid, Signal, kill_process};
 
 use super::*;
 use crate::documents::wrapped;
@@ -32,7 +35,6 @@ pub fn check_lookalike_writes_survive(case: &Case, target: &Node) {
         (rawdoc! { "a": decimal("1.0") }, rawdoc! { "a": decimal("1.00") }),
         (rawdoc! { "a": "x" }, rawdoc! { "a": RawBson::Symbol("x".into()) }),
         (rawdoc! { "a": "x" }, rawdoc! { "a": "X" }),
-        (rawdoc! { "a": { "b": 1, "b": 2 } }, rawdoc! { "a": { "b": 1, "b": 2.0 } }),
     ];
     let count = pairs.len();
     case.both(|side| {
@@ -107,30 +109,42 @@ fn a_lost_connection_is_survived() {
     }
 }
 
-/// Kills a repair that has replaced a document and is about to insert one. On a replica set its
-/// transaction is then open, and the next run must not have to wait for that to time out.
+/// Signals a repair that has replaced a document and is about to insert one, and gives its status.
+fn signalled(case: &Case, target: &Node, signal: Signal) -> (Job, Option<i32>) {
+    let ((reached, is_reached), (signalled, is_signalled)) = (mpsc::channel(), mpsc::channel());
+    let is_signalled = Mutex::new(is_signalled);
+    let proxy = Proxy::once_before(target, "\x04documents\0", move || {
+        reached.send(()).unwrap();
+        is_signalled.lock().unwrap().recv().unwrap()
+    });
+    let job = through(&proxy, case, Job::of(case));
+    let mut repair = job.repair(&["--apply", "--delete-extra"]);
+    let mut repair = repair.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    is_reached.recv_timeout(Duration::from_secs(60)).unwrap();
+    kill_process(Pid::from_child(&repair), signal).unwrap();
+    signalled.send(signal != Signal::KILL).unwrap();
+    (job, repair.wait().unwrap().code())
+}
+
+/// On a replica set the transaction stays open, and the next run must not wait for it to time out.
 #[test]
 fn a_killed_repair_is_finished_and_undone() {
     let cases = both_kinds_of_target("repair_killed").map(with_one_of_each);
     for (case, target) in cases.iter().zip(targets()) {
-        let (job, planted) = (Job::of(case), contents(&case.target));
-        let ((reached, is_reached), (killed, is_killed)) = (mpsc::channel(), mpsc::channel());
-        let is_killed = Mutex::new(is_killed);
-        let proxy = Proxy::once_before(target, "\x04documents\0", move || {
-            reached.send(()).unwrap();
-            is_killed.lock().unwrap().recv().unwrap()
-        });
-        let job = through(&proxy, case, job);
-        let mut repair = job.repair(&["--apply", "--delete-extra"]).spawn().unwrap();
-        is_reached.recv_timeout(std::time::Duration::from_secs(60)).unwrap();
-        repair.kill().and_then(|()| repair.wait()).unwrap();
-        killed.send(false).unwrap();
-
+        let planted = contents(&case.target);
+        let (job, _) = signalled(case, target, Signal::KILL);
         job.apply().exits(0).never_says("waiting for another transaction");
         case.verify(&[]).is_same();
         job.undo(&["--apply"]).exits(0);
         assert!(contents(&case.target) == planted);
     }
+}
+
+#[test]
+fn an_interrupt_lets_the_transaction_under_way_end() {
+    let case = with_one_of_each(Case::between(&OLD, &SET, "repair_interrupted"));
+    assert_eq!(signalled(&case, &SET.nodes[0], Signal::INT).1, Some(2));
+    case.verify(&[]).is_same();
 }
 
 #[test]

@@ -10,15 +10,7 @@ use crate::sharding::{CLUSTER, shard, shard_by};
 fn check_cluster(cluster: &Deployment, version: &str) {
     let case =
         Case::between(&OLD, cluster, &format!("repair_sharded_{}", version.replace('.', "")));
-    case.target.admin(doc! { "enableSharding": case.target.name() });
-    let (name, at) = (format!("{}.moved", case.target.name()), doc! { "at.n": 100 });
-    case.target.admin(doc! { "shardCollection": &name, "key": { "at.n": 1 } });
-    case.target.admin(doc! { "split": &name, "middle": &at });
-    for (n, shard) in [(0, "shard0"), (100, "shard1")] {
-        let find = doc! { "at.n": n };
-        case.target
-            .admin(doc! { "moveChunk": &name, "find": find, "to": shard, "_waitForDelete": true });
-    }
+    shard(&case.target, "moved", "at.n", 100);
     let placed = |id: i32, n: i32, v: i32| rawdoc! { "_id": id, "at": { "n": n }, "v": v };
     // 1 stays in its place, 2 moves within a shard, and 3 to the other. 4 and 5 have second copies.
     case.source.insert("moved", [1, 2, 3, 4, 5, 6].map(|id| placed(id, 1, 0)));
@@ -32,10 +24,7 @@ fn check_cluster(cluster: &Deployment, version: &str) {
     plant_oddities(&case, version);
     check_round_trip(&case);
 
-    Job::of(&case)
-        .run(&["--apply"])
-        .exits(1)
-        .says(r#"moved: {"$numberInt":"4"} is left: it is extra"#);
+    Job::of(&case).run(&["--apply"]).exits(1).says("--delete-extra would delete");
     assert_eq!(
         case.target.collection("moved").count_documents(doc! { "_id": 4 }).run().unwrap(),
         2
