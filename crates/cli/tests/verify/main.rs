@@ -22,6 +22,7 @@ mod output;
 mod planted;
 mod repair;
 mod replicas;
+mod sampling;
 mod scattered;
 mod sharding;
 mod shards;
