@@ -72,7 +72,11 @@ fn only_scattered_keys_are_read_in_stored_order() {
         ("clients", |at| at / 1000 * 1000 + at % 10 * 100 + at % 1000 / 10, false),
         ("tenants", |at| at % 20 * (COUNT / 20) + at / 20, true),
         ("random", random, true),
-        ("random_later", |at| if at < COUNT / 2 { at } else { COUNT / 2 + random(at) % (COUNT / 2) }, true),
+        (
+            "random_later",
+            |at| if at < COUNT / 2 { at } else { COUNT / 2 + random(at) % (COUNT / 2) },
+            true,
+        ),
     ];
     for (name, id_at, is_scattered) in orders {
         let case = on_sets(&format!("placed_{name}"));

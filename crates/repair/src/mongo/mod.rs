@@ -136,9 +136,13 @@ impl Collection<'_> {
         written
     }
 
-    /// Whether a server takes a document as a replacement. It takes more as an insert.
+    /// Whether a document can be sent as a replacement. Any can be inserted, but a server refuses to
+    /// replace with some names that start with `$`, and an empty name aborts an 8.0 mongos.
     fn can_replace_with(&self, traits: &Traits) -> bool {
-        !traits.has_dollar_name_at_top && !(traits.has_dollar_name && self.primary.is_before_5_0())
+        let is_unfit = traits.has_dollar_name_at_top
+            || (traits.has_dollar_name && self.primary.is_before_5_0())
+            || (traits.has_odd_name && self.primary.is_router());
+        !is_unfit
     }
 }
 

@@ -186,7 +186,11 @@ impl Transaction<'_> {
     /// shard key too. A mongos can only route by that under the simple collation.
     fn addressed(&self, key: &Value, stored: &[u8], argument: (&str, Value<&[u8]>)) -> Value {
         let fields = [("_id", key.clone())].into_iter().chain(self.collection.shard_key_of(stored));
-        let query = raw::object(fields.map(|(path, value)| (path, equal_to(value))));
+        let mut query = raw::object(fields.map(|(path, value)| (path, equal_to(value))));
+        if key.is_nested() {
+            // The shortcut that 8.3 takes for a query on `_id` alone fails on a DBRef.
+            query = raw::object([("$and", raw::array([query]))]);
+        }
         let needs_simple = self.collection.has_collation && !self.collection.shard_key.is_empty();
         let simple = needs_simple.then(|| Value::of(rawdoc! { "locale": "simple" }));
         let collation = simple.iter().map(|simple| ("collation", simple.borrowed()));

@@ -38,7 +38,8 @@ pub fn plant_oddities(case: &Case, version: &str) {
         case.target
             .insert("c", [wrapped(id, second), wrapped(id + 1, first), wrapped(id + 3, first)]);
     }
-    let keys = Vec::from_iter((0..KEY_KINDS).map(|kind| key(kind, 1)).chain(rare_keys()));
+    let mut keys = Vec::from_iter((0..KEY_KINDS).map(|kind| key(kind, 1)).chain(rare_keys()));
+    keys.extend([doc! { "": 1 }, doc! { "a.b": { "": "$c" } }].map(Into::into));
     case.source.insert("keys", keys.iter().map(|key| with_key(key, 1)));
     case.target.insert("keys", keys.iter().map(|key| with_key(key, 2)));
     case.source.insert("keys", [rawdoc! { "_id": 1000 }]);
