@@ -9,11 +9,13 @@ use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use bson::{RawDocumentBuf, doc};
+use bson::{Document, RawDocumentBuf, doc};
 use bsonhash_testbed::figures::{Target, chosen, scaled, show};
 use bsonhash_testbed::usage::Usage;
 use bsonhash_testbed::{Build, Deployment, Setup, insert, scratch_folder};
 use bsonhash_testdata::generated::{Ids, document, id};
+use mongodb::Namespace;
+use mongodb::options::ReplaceOneModel;
 use mongodb::sync::Client;
 
 const REPAIRS: u64 = 1_000_000;
@@ -30,17 +32,15 @@ fn version_of(index: u64, version: i32) -> RawDocumentBuf {
 
 /// The seconds that the driver takes, without those for making the documents.
 fn bulk_replace(client: &Client, count: u64, version: i32) -> Result<f64> {
-    let (collection, mut seconds) =
-        (client.database("shop").collection::<RawDocumentBuf>("c"), 0.0);
+    let model = |index| {
+        let model = ReplaceOneModel::builder().namespace(Namespace::new("shop", "c"));
+        let model = model.filter(doc! { "_id": id(index, Ids::Ordered) });
+        Ok(model.replacement(Document::try_from(version_of(index, version))?).build())
+    };
+    let mut seconds = 0.0;
     for first in (0..count).step_by(BULK) {
-        let model = |index| {
-            collection.replace_one_model(
-                doc! { "_id": id(index, Ids::Ordered) },
-                version_of(index, version),
-            )
-        };
         let models =
-            (first..count.min(first + BULK as u64)).map(model).collect::<Result<Vec<_>, _>>()?;
+            (first..count.min(first + BULK as u64)).map(model).collect::<Result<Vec<_>>>()?;
         let (expected, started) = (models.len(), Instant::now());
         let result = client.bulk_write(models).ordered(false).run()?;
         seconds += started.elapsed().as_secs_f64();

@@ -22,6 +22,8 @@ fn check_cluster(cluster: &Deployment, version: &str) {
         shard_by(&case.target, collection, doc! { "_id": "hashed" });
     }
     plant_oddities(&case, version);
+    case.source.insert("unsharded", [placed(1, 1, 1), placed(2, 1, 1)]);
+    case.target.insert("unsharded", [placed(2, 2, 2), placed(3, 2, 2)]);
     check_round_trip(&case);
 
     Job::of(&case).run(&["--apply"]).exits(1).says("--delete-extra would delete");
@@ -36,11 +38,15 @@ fn shard_keys_and_second_copies_are_repaired() {
     check_cluster(&CLUSTER, STANDARD_VERSION);
 }
 
+/// The oldest series, unless `BSONHASH_TEST_VERSIONS` names others.
 #[test]
-fn the_oldest_cluster_is_repaired() {
-    let version = NEWEST_OF_EACH_SERIES[0];
-    let Some(build) = Build::version_for_test(version) else { return };
-    check_cluster(&Setup::new(&build).sharded(2).unwrap(), version);
+fn a_cluster_of_another_series_is_repaired() {
+    let versions = std::env::var("BSONHASH_TEST_VERSIONS");
+    for version in versions.as_deref().unwrap_or(NEWEST_OF_EACH_SERIES[0]).split_whitespace() {
+        let Some(build) = Build::version_for_test(version) else { return };
+        println!("{version}");
+        check_cluster(&Setup::new(&build).sharded(2).unwrap(), version);
+    }
 }
 
 #[test]
