@@ -11,8 +11,13 @@ use clap::builder::ValueParser;
 use clap::{Arg, Command};
 
 /// The arguments that can hold a password, by subcommand and id. Nothing repeats them.
-const MEANT_FOR_URIS: [(&str, &str); 4] =
-    [("verify", "endpoints"), ("repair", "endpoints"), ("doctor", "subject"), ("exec", "command")];
+const MEANT_FOR_URIS: [(&str, &str); 5] = [
+    ("verify", "endpoints"),
+    ("show", "endpoints"),
+    ("repair", "endpoints"),
+    ("doctor", "subject"),
+    ("exec", "command"),
+];
 
 /// Checks this process's arguments. Other mistakes are left to the real parser.
 pub fn refuse_misplaced(command: Command) -> Result<()> {
@@ -39,7 +44,7 @@ pub fn refuse_misplaced(command: Command) -> Result<()> {
 }
 
 /// A URI without one is left alone, since a field's name or a filter's value can be a URL.
-fn holds_password(argument: &str) -> bool {
+pub fn holds_password(argument: &str) -> bool {
     let argument = argument.to_lowercase().replace("\\/", "/");
     // In JSON, a URI ends with its string.
     let is_json = argument.trim_start().starts_with('{');

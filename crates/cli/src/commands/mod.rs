@@ -7,6 +7,7 @@ mod manuals;
 mod module;
 mod patch;
 mod repair;
+mod show;
 mod status;
 mod sum;
 mod ticker;
@@ -19,6 +20,7 @@ pub enum Command {
     Verify(Box<verify::Verify>),
     Status(status::Status),
     Cutover(cutover::Cutover),
+    Show(show::Show),
     Repair(repair::Repair),
     Doctor(doctor::Doctor),
     Exec(exec::Exec),
@@ -35,6 +37,7 @@ impl Command {
             Self::Verify(command) => command.run(),
             Self::Status(command) => command.run(),
             Self::Cutover(command) => command.run(),
+            Self::Show(command) => command.run(),
             Self::Repair(command) => command.run(),
             Self::Doctor(command) => command.run(),
             Self::Exec(command) => command.run(),

@@ -243,6 +243,18 @@ pub struct Metadata {
     pub uneven: BTreeSet<String>,
 }
 
+impl Metadata {
+    /// What reports call [`Self::view_on`].
+    pub(crate) const VIEW_ON: &str = "option viewOn";
+
+    /// Whether it has a property, or has an aspect that could not be read.
+    pub(crate) fn may_have(&self, property: &str) -> bool {
+        let mut aspects = self.aspects.values();
+        aspects.any(|aspect| aspect.as_ref().map_or(true, |all| all.contains_key(property)))
+            || (property == Self::VIEW_ON && self.view_on.is_some())
+    }
+}
+
 /// Values by name.
 pub type Properties = BTreeMap<String, Value>;
 
@@ -262,7 +274,7 @@ impl Identity {
         Self { places: places.collect(), process }
     }
 
-    /// Whether some place holds both, so that they are one collection.
+    /// Whether the two are one collection.
     pub fn overlaps(&self, other: &Self) -> bool {
         let clones = matches!((&self.process, &other.process), (Some(a), Some(b)) if a != b);
         !clones && self.places.iter().any(|place| other.places.contains(place))

@@ -8,7 +8,6 @@ use super::Listed;
 use crate::diff::definitions::compare;
 use crate::endpoint::Metadata;
 use crate::model::namespace::Scope;
-use crate::model::report::Kind;
 use crate::model::{Comparison, Remarks, Selection, Sides};
 
 /// An index's or an option's property, without the path within it.
@@ -33,10 +32,7 @@ impl Listed {
         let is_listed = |property: &String| {
             self.properties.iter().any(|it| it == "collection" || whole(it) == property)
         };
-        let properties = differences.iter().filter_map(|difference| match difference {
-            Kind::Metadata { property, .. } => Some(whole(property).to_owned()),
-            _ => None,
-        });
+        let properties = differences.into_iter().map(|difference| difference.property);
         Ok(properties.filter(is_listed).collect())
     }
 }

@@ -8,11 +8,12 @@ use anyhow::{Context, Result, anyhow, ensure};
 use bson::{Bson, RawDocumentBuf};
 use bsonhash_verify::endpoints::{MongoSettings, ReadFrom, is_mongodb_uri};
 use bsonhash_verify::model::{
-    Aspect, Comparison, Depth, Pattern, Rename, Rules, Selection, Settings, Side, Sides,
+    Aspect, Comparison, Criteria, Depth, Pattern, Rename, Rules, Selection, Settings, Side, Sides,
 };
 use clap::builder::{RangedU64ValueParser, TypedValueParser};
 use clap::{ValueEnum, value_parser};
 
+use super::config::Config;
 use super::stores::StoreArguments;
 use crate::{addresses, input};
 
@@ -32,6 +33,7 @@ Examples:
   bsonhash verify mongodb://old.example mongodb://new.example --diff-file diff.jsonl
   bsonhash verify mongodb://old.example/shop mongodb://new.example --exclude 'shop.tmp_*'
   bsonhash verify mongodb://old.example mongodb://new.example --state run.state --follow
+  bsonhash verify mongodb://old.example mongodb://new.example --config migration.toml
   bsonhash verify backup.archive.gz mongodb://restored.example
   bsonhash verify dump/shop mongodb://restored.example/shop_copy
   bsonhash verify dynamodb://us-east-1 mongodb://new.example/shop --convert change
@@ -47,6 +49,18 @@ pub struct Verify {
     #[arg(value_name = "SOURCE TARGET")]
     endpoints: Vec<String>,
 
+    /// Read options, rules for some namespaces and accepted differences from this TOML file
+    ///
+    /// Its keys are the names of these options, and source and target. The command line overrides
+    /// them, and adds to those that can be repeated. A [[rule]] has a namespace and any of filter,
+    /// ignore-field, ignore-field-order and numbers-by-value. An [[accept]] has a namespace, a
+    /// reason, and a difference such as index = "at_1".
+    #[arg(long = "config", value_name = "FILE", value_parser = input::path())]
+    pub(super) config_file: Option<PathBuf>,
+
+    #[arg(skip)]
+    pub(super) config: Config,
+
     /// Compare only what matches DATABASE.COLLECTION, where * is a wildcard; can be repeated
     #[arg(long, value_name = "NS", help_heading = WHAT)]
     include: Vec<Pattern>,
@@ -59,19 +73,8 @@ pub struct Verify {
     #[arg(long, value_name = "FROM=TO", help_heading = WHAT)]
     rename: Vec<Rename>,
 
-    /// Compare only the documents that match this query, in Extended JSON; not with a dump
-    ///
-    /// For example: '{"at": {"$gte": {"$date": "2026-01-31T00:00:00Z"}}}'
-    #[arg(long, value_name = "QUERY", value_parser = parse_filter, help_heading = WHAT)]
-    filter: Option<RawDocumentBuf>,
-
-    /// Let fields come in any order, except inside _id
-    #[arg(long, help_heading = WHAT)]
-    ignore_field_order: bool,
-
-    /// Leave a field out of every document; can be dotted, and repeated
-    #[arg(long, value_name = "PATH", help_heading = WHAT)]
-    ignore_field: Vec<String>,
+    #[command(flatten)]
+    documents: DocumentArguments,
 
     /// Leave a part of the collections' definitions out; can be repeated
     #[arg(long, value_name = "PART", value_delimiter = ',', help_heading = WHAT)]
@@ -137,7 +140,7 @@ pub struct Verify {
     pub(super) follow: bool,
 
     /// Write every difference to this file, as JSON Lines
-    #[arg(long, value_name = "FILE", value_parser = diff_path(), help_heading = OUTPUT)]
+    #[arg(long, value_name = "FILE", value_parser = input::diff_path(), help_heading = OUTPUT)]
     pub(super) diff_file: Option<PathBuf>,
 
     /// Print the report as JSON
@@ -150,6 +153,43 @@ pub struct Verify {
 
     #[command(flatten)]
     pub(super) stores: StoreArguments,
+}
+
+/// The options that a config file can also give for some namespaces alone.
+#[derive(clap::Args)]
+pub struct DocumentArguments {
+    /// Compare only the documents that match this query, in Extended JSON; not with a dump
+    ///
+    /// For example: '{"at": {"$gte": {"$date": "2026-01-31T00:00:00Z"}}}'
+    #[arg(long, value_name = "QUERY", value_parser = parse_filter, help_heading = WHAT)]
+    filter: Option<RawDocumentBuf>,
+
+    /// Let fields come in any order, except inside _id
+    #[arg(long, help_heading = WHAT)]
+    ignore_field_order: bool,
+
+    /// Leave a field out of every document; can be dotted, and repeated
+    #[arg(long, value_name = "PATH", value_parser = parse_ignored_field, help_heading = WHAT)]
+    ignore_field: Vec<String>,
+
+    /// Take numbers of different types for the same if their values are exactly equal, except
+    /// inside _id
+    #[arg(long, help_heading = WHAT)]
+    numbers_by_value: bool,
+}
+
+impl DocumentArguments {
+    pub(super) fn criteria(&self) -> Result<Criteria> {
+        let mut rules = Rules::default();
+        if self.ignore_field_order {
+            rules.ignore_field_order();
+        }
+        if self.numbers_by_value {
+            rules.compare_numbers_by_value();
+        }
+        self.ignore_field.iter().try_for_each(|path| rules.ignore_field(path))?;
+        Ok(Criteria { filter: self.filter.clone(), rules })
+    }
 }
 
 const WHAT: &str = "What to compare";
@@ -187,26 +227,31 @@ fn parse_filter(text: &str) -> Result<RawDocumentBuf> {
     Ok(RawDocumentBuf::try_from(query.as_document().context("a query is an object")?)?)
 }
 
-fn diff_path() -> impl TypedValueParser<Value = PathBuf> {
-    input::path().try_map(|path| match path.as_os_str() == "-" {
-        true => Err("it needs a file, since the report goes to standard output"),
-        false => Ok(path),
-    })
+fn parse_ignored_field(path: &str) -> Result<String> {
+    Rules::default().ignore_field(path).map(|()| path.into())
 }
 
 impl Verify {
     /// The two addresses. They may hold passwords, so no error repeats them.
     pub(super) fn addresses(&self) -> Result<Sides<String>> {
-        addresses::of(&self.endpoints)
+        addresses::with_defaults(&self.endpoints, &self.config.addresses)
+    }
+
+    /// What an error calls the run's first filter, if it has any.
+    pub(super) fn filter_name(&self) -> Option<String> {
+        let mut rules = self.config.rules.iter().filter(|rule| rule.criteria.filter.is_some());
+        let of_rule = rules.next().map(|rule| format!("{}: a filter", rule.origin));
+        self.documents.filter.as_ref().map(|_| "--filter".into()).or(of_rule)
     }
 
     /// Refuses a filter if a side is a dump.
     pub(super) fn check_filter(&self, addresses: &Sides<String>) -> Result<()> {
+        let Some(filter) = self.filter_name() else { return Ok(()) };
         for side in Side::BOTH {
             let is_dump = !is_mongodb_uri(&addresses[side]) && Path::new(&addresses[side]).exists();
             ensure!(
-                self.filter.is_none() || !is_dump,
-                "--filter needs a server to apply it, and the {side} is a dump; restore it and \
+                !is_dump,
+                "{filter} needs a server to apply it, and the {side} is a dump; restore it and \
                  give that server's URI, or choose whole collections with --include"
             );
         }
@@ -214,14 +259,7 @@ impl Verify {
     }
 
     pub(super) fn settings(&self) -> Result<Settings> {
-        let mut rules = Rules::default();
-        if self.ignore_field_order {
-            rules.ignore_field_order();
-        }
-        self.ignore_field
-            .iter()
-            .try_for_each(|path| rules.ignore_field(path))
-            .context("--ignore-field")?;
+        let Criteria { filter, rules } = self.documents.criteria()?;
         let aspect = |part: &MetadataPart| match part {
             MetadataPart::Indexes => Aspect::Indexes,
             MetadataPart::Options => Aspect::Options,
@@ -233,8 +271,10 @@ impl Verify {
                 exclude: self.exclude.clone(),
                 rename: self.rename.clone(),
             },
-            filter: self.filter.clone(),
+            filter,
             rules,
+            namespace_rules: self.config.rules.clone(),
+            acceptances: self.config.acceptances.clone(),
             ignored_aspects: self.ignore_metadata.iter().map(aspect).collect(),
             depth: if self.count_only {
                 Depth::Counts
