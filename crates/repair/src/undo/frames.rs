@@ -111,8 +111,9 @@ impl Frames {
         let write = || {
             if self.disk.size()? > *end {
                 self.disk.truncate(*end)?;
-                self.disk.sync()?;
             }
+            // A killed run can have left a whole record that is not synced.
+            self.disk.sync()?;
             self.disk.write(*end, &head)?;
             self.disk.write(start, payload)?;
             self.disk.sync()
