@@ -16,6 +16,8 @@ fn suggestive() -> Vec<RawDocumentBuf> {
     vec![
         rawdoc! { "a": "$$ROOT", "b": "$_id" },
         rawdoc! { "a": pattern },
+        // As deep as a condition can go.
+        (1..50).fold(rawdoc! { "a": 0.0 }, |inner, _| rawdoc! { "a": inner }),
         rawdoc! { "a": { "$gt": 1 }, "b": [{ "$literal": 1 }] },
         rawdoc! { "a.b": { "c.d": 1 }, "": { "": [] } },
         rawdoc! { "a": { "$ref": "c", "$id": 1 } },
