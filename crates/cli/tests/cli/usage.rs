@@ -9,7 +9,7 @@ use crate::{command, run};
 #[test]
 fn help_shows_examples_and_usage_errors_give_2() {
     for subcommand in
-        "verify status cutover show doctor exec module patch sum completions".split(' ')
+        "verify status cutover show repair doctor exec module patch sum completions".split(' ')
     {
         let help = run(&[subcommand, "--help"], b"");
         assert!(help.status == 0 && help.stdout.contains(&format!("  bsonhash {subcommand} ")));
