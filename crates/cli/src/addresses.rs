@@ -7,6 +7,18 @@ use bsonhash_verify::model::{Side, Sides};
 
 use crate::input;
 
+fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|it| !it.is_empty())
+}
+
+/// The address of a command that has only a target.
+pub fn of_target(arguments: &[String]) -> Result<String> {
+    match (arguments, variable("BSONHASH_TARGET").as_ref()) {
+        ([target], _) | ([], Some(target)) => Ok(input::address(target).into()),
+        _ => bail!("give only the target; see --help"),
+    }
+}
+
 /// The two addresses. They may hold passwords, so no error repeats them.
 pub fn of(arguments: &[String]) -> Result<Sides<String>> {
     with_defaults(arguments, &Sides::default())
@@ -17,9 +29,7 @@ pub fn with_defaults(
     arguments: &[String],
     defaults: &Sides<Option<String>>,
 ) -> Result<Sides<String>> {
-    let variable = |name, side: Side| {
-        env::var(name).ok().filter(|it| !it.is_empty()).or_else(|| defaults[side].clone())
-    };
+    let variable = |name, side: Side| variable(name).or_else(|| defaults[side].clone());
     let (source, target) = match (
         arguments,
         variable("BSONHASH_SOURCE", Side::Source),

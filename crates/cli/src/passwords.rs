@@ -11,10 +11,11 @@ use clap::builder::ValueParser;
 use clap::{Arg, Command};
 
 /// The arguments that can hold a password, by subcommand and id. Nothing repeats them.
-const MEANT_FOR_URIS: [(&str, &str); 5] = [
+const MEANT_FOR_URIS: [(&str, &str); 6] = [
     ("verify", "endpoints"),
     ("show", "endpoints"),
     ("members", "uri"),
+    ("repair", "endpoints"),
     ("doctor", "subject"),
     ("exec", "command"),
 ];

@@ -8,6 +8,7 @@ mod members;
 mod module;
 mod options;
 mod patch;
+mod repair;
 mod show;
 mod status;
 mod sum;
@@ -23,6 +24,7 @@ pub enum Command {
     Cutover(cutover::Cutover),
     Show(show::Show),
     Members(members::Members),
+    Repair(repair::Repair),
     Doctor(doctor::Doctor),
     Exec(exec::Exec),
     Module(module::Module),
@@ -40,6 +42,7 @@ impl Command {
             Self::Cutover(command) => command.run(),
             Self::Show(command) => command.run(),
             Self::Members(command) => command.run(),
+            Self::Repair(command) => command.run(),
             Self::Doctor(command) => command.run(),
             Self::Exec(command) => command.run(),
             Self::Module(command) => command.run(),

@@ -9,7 +9,8 @@ use crate::{command, run};
 #[test]
 fn help_shows_examples_and_usage_errors_give_2() {
     for subcommand in
-        "verify status cutover show members doctor exec module patch sum completions".split(' ')
+        "verify status cutover show repair members doctor exec module patch sum completions"
+            .split(' ')
     {
         let help = run(&[subcommand, "--help"], b"");
         assert!(help.status == 0 && help.stdout.contains(&format!("  bsonhash {subcommand} ")));
@@ -30,6 +31,7 @@ fn a_uri_in_place_of_a_path_keeps_its_password() {
         "cutover --state",
         "module --module-dir",
         "verify a b --diff-file",
+        "repair a --undo",
     ] {
         let arguments: Vec<_> = before.split(' ').chain(["mongodb://me:hunter2@"]).collect();
         let refused = run(&arguments, b"");

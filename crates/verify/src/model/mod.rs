@@ -8,7 +8,7 @@ pub(crate) mod namespace;
 mod namespace_rule;
 pub(crate) mod number;
 mod pattern;
-pub(crate) mod raw;
+pub mod raw;
 mod remark;
 pub mod report;
 mod rules;

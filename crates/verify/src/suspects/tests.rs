@@ -98,3 +98,20 @@ fn pages_cover_each_key_once_with_all_its_kinds() {
     assert_eq!((listed.keys, &first[1].key, &second[0].key), (3, &Value::of(1), &Value::of(2)));
     assert_eq!(suspects.keys(listed, second.last(), 2).unwrap(), []);
 }
+
+#[test]
+fn a_line_accounts_only_for_the_fields_that_it_lists() {
+    let accounts = |line: &str, target: bson::RawDocumentBuf| {
+        let suspects = Suspects::parse(line.as_bytes()).unwrap();
+        let page = suspects.keys(&suspects.collections()[0], None, 1).unwrap();
+        let source = rawdoc! { "n": 1, "x": 1 };
+        page[0]
+            .accounts_for(Sides { source: source.as_bytes(), target: target.as_bytes() })
+            .unwrap()
+    };
+    assert!(accounts(CHANGED, rawdoc! { "x": 1.0, "n": 2 }));
+    let both = || rawdoc! { "n": 2, "x": 2 };
+    assert!(!accounts(CHANGED, both()) && !accounts(MISSING, both()));
+    assert!(accounts(&MISSING.replace("missing", "changed"), both()));
+    assert!(accounts(&CHANGED.replace("}]", r#"},{"path":"","change":"more"}]"#), both()));
+}
