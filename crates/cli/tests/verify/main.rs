@@ -21,6 +21,7 @@ mod oplogs;
 mod options;
 mod output;
 mod planted;
+mod provenance;
 mod repair;
 mod replicas;
 mod sampling;

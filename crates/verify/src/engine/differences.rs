@@ -13,7 +13,7 @@ use super::scheduler::Scheduler;
 use super::{Mode, listed};
 use crate::journal::{Id, Unit};
 use crate::model::report::{Difference, Kind, Tally};
-use crate::model::{Namespace, Sides};
+use crate::model::{Namespace, Provenance, Sides, source_tag};
 
 /// The differences that have been reported: each collection's names and counts, by its name on the
 /// target.
@@ -75,13 +75,19 @@ impl Scheduler<'_, '_> {
         if counted.is_empty() {
             return Ok(());
         }
+        let provenance = Provenance {
+            source_tag: source_tag(&self.context.endpoints.source.describe()),
+            left_out: self.context.settings.comparison.criteria_for(&names.source).left_out(),
+        };
         let first = || (names.clone(), Tally::default());
         let (_, tally) = self.tallies.entry(names.target.clone()).or_insert_with(first);
         counted.into_iter().try_for_each(|kind| {
             tally.add(&kind);
             match kind {
                 Kind::Expired(_) => Ok(()),
-                kind => self.context.observer.found(Difference::new(names, kind)),
+                kind => {
+                    self.context.observer.found(Difference::new(names, kind).found_by(&provenance))
+                }
             }
         })
     }

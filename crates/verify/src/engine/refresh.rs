@@ -22,14 +22,12 @@ use crate::guard::Guard;
 use crate::journal::{Collection, Id, Method, ScanStart};
 use crate::model::acceptance::PropertyDifference;
 use crate::model::report::Kind;
-use crate::model::{Code, Namespace, Remarks, Side, Sides};
+use crate::model::{Code, Criteria, Namespace, Remarks, Side, Sides};
 
 /// How many problems `status` is told of.
 const MOST_PROBLEMS: usize = 20;
 /// How many collections are opened before any is recorded. Opening takes memory that is then reused.
 const OPENED_AT_ONCE: usize = 1024;
-/// Stands between a scan's UUIDs and its collection's own criteria, in [`ScanStart::uuids`].
-const CRITERIA_MARK: &str = " criteria ";
 
 /// Which collections a refresh opens.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -274,7 +272,7 @@ impl<'a> Scheduler<'_, 'a> {
         let comparison = &self.context.settings.comparison;
         let criteria = comparison.criteria_for(&known.names.source);
         if criteria != comparison.common_criteria() && Guard::RescanNewRules.is_on() {
-            uuids += &format!("{CRITERIA_MARK}{}", criteria.identity());
+            uuids += &format!("{}{}", Criteria::MARK, criteria.identity());
         }
         ScanStart {
             method,
@@ -345,7 +343,7 @@ impl<'a> Scheduler<'_, 'a> {
         (known.is_fresh, known.is_narrowed) = (true, false);
         let has_discarded = self.journal.start_scan(stored.id, start, self.wall_clock())?;
         if has_discarded && known.pair.is_some() && self.mode.journal().is_some() {
-            let criteria = |uuids: &str| uuids.split_once(CRITERIA_MARK).map(|it| it.1.to_owned());
+            let criteria = |uuids: &str| uuids.split_once(Criteria::MARK).map(|it| it.1.to_owned());
             let why = match &stored.uuids {
                 Some(uuids) if criteria(uuids) != criteria(&start.uuids) => {
                     "since its rules have changed"

@@ -8,9 +8,10 @@ use anyhow::Result;
 use rusqlite::Connection;
 
 use super::Id;
+use super::database::get;
 use super::differences::{COLUMNS, IS_EXPIRED};
 use super::status::{AgedDifference, Aging, NAMES};
-use crate::model::Value;
+use crate::model::{Criteria, Description, Provenance, Value, source_tag};
 
 /// A page ends once its rows hold this much, counting [`ROW_BYTES`] more for each.
 const PAGE_BYTES: usize = 1 << 20;
@@ -39,10 +40,11 @@ pub fn read(sql: &Connection, mut cursor: Cursor, aging: Aging) -> Result<Page> 
     // A cross join keeps SQLite to this order of the tables, in which it need not sort.
     let mut query = sql.prepare_cached(&format!(
         "SELECT collection, {IS_EXPIRED}, length(detail) + coalesce(length(long_key), 0),
-            {COLUMNS}, since, {NAMES}
+            {COLUMNS}, since, {NAMES}, uuids
         FROM differences CROSS JOIN collections c ON c.id = collection
         WHERE (collection, key) >= (?, ?) ORDER BY collection, key LIMIT -1 OFFSET ?"
     ))?;
+    let description: Option<Description> = get(sql, "description")?;
     let mut rows = query.query((cursor.collection, &cursor.key, cursor.copies))?;
     let (mut differences, mut bytes) = (Vec::new(), 0);
     while let Some(row) = rows.next()? {
@@ -57,10 +59,25 @@ pub fn read(sql: &Connection, mut cursor: Cursor, aging: Aging) -> Result<Page> 
         cursor.copies += 1;
         bytes += ROW_BYTES + row.get::<_, usize>(2)?;
         if !is_expired {
-            differences.push(aging.read(row)?);
+            let mut aged = aging.read(row)?;
+            if let Some(description) = &description {
+                aged.difference =
+                    aged.difference.found_by(&provenance(description, row.get("uuids")?)?);
+            }
+            differences.push(aged);
         }
     }
     Ok(Page { differences, next: None })
+}
+
+/// `scanned` is what the state knows a collection's scan by, which ends with any criteria of its own.
+fn provenance(description: &Description, scanned: Option<String>) -> Result<Provenance> {
+    let own = scanned.as_deref().and_then(|it| it.split_once(Criteria::MARK));
+    let own = own.map(|(_, identity)| Criteria::left_out_by(identity)).transpose()?;
+    Ok(Provenance {
+        source_tag: source_tag(&description.endpoints.source),
+        left_out: own.unwrap_or(description.left_out()),
+    })
 }
 
 #[cfg(test)]

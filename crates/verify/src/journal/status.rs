@@ -253,7 +253,12 @@ pub(super) const NAMES: &str = "source_name, nullif(target_name, source_name) AS
 
 fn difference(row: &Row) -> Result<Difference> {
     let (namespace, target_namespace) = (row.get("source_name")?, row.get("other_name")?);
-    Ok(Difference { namespace, target_namespace, kind: differences::decode(row)? })
+    Ok(Difference {
+        namespace,
+        target_namespace,
+        kind: differences::decode(row)?,
+        provenance: None,
+    })
 }
 
 /// The differences between definitions that a copier may be about to undo, each after a text that

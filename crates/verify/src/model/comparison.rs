@@ -8,7 +8,9 @@ use bson::RawDocumentBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::model::namespace::{Scope, ScopeTerms};
-use crate::model::{Acceptance, Criteria, Namespace, NamespaceRule, Rules, Selection, Sides};
+use crate::model::{
+    Acceptance, Criteria, LeftOut, Namespace, NamespaceRule, Rules, Selection, Sides,
+};
 
 /// What to compare, and how hard to work at it.
 #[derive(Clone, Debug)]
@@ -129,6 +131,12 @@ impl Description {
             ("target", &self.endpoints.target),
             ("scope", &self.summary),
         ]
+    }
+
+    /// What the whole run leaves out of documents.
+    pub fn left_out(&self) -> LeftOut {
+        let Terms { ignored_fields, filter, .. } = &self.terms;
+        LeftOut { ignores_fields: !ignored_fields.is_empty(), has_filter: filter.is_some() }
     }
 
     pub fn mismatch(&self, wanted: &Self) -> Option<Mismatch> {

@@ -4,7 +4,7 @@ use std::fmt;
 
 use bson::{RawArrayBuf, RawDocumentBuf, rawdoc};
 
-use crate::model::{Pattern, Rules, Value};
+use crate::model::{LeftOut, Pattern, Rules, Value};
 
 /// A filter and rules for some collections, on top of those of the whole run.
 #[derive(Clone, Debug)]
@@ -47,6 +47,21 @@ impl Criteria {
         let filter = filter.as_ref().map(|filter| hex::encode(filter.as_bytes()));
         let flags = [rules.ignores_field_order(), rules.compares_numbers_by_value()];
         serde_json::json!([filter, rules.ignored_fields(), flags]).to_string()
+    }
+
+    /// Comes before the [`Self::identity`] of a collection's own criteria, where a scan stores that.
+    pub(crate) const MARK: &str = " criteria ";
+
+    pub(crate) fn left_out(&self) -> LeftOut {
+        let ignores_fields = !self.rules.ignored_fields().is_empty();
+        LeftOut { ignores_fields, has_filter: self.filter.is_some() }
+    }
+
+    /// What the criteria with that [`Self::identity`] leave out.
+    pub(crate) fn left_out_by(identity: &str) -> serde_json::Result<LeftOut> {
+        let (filter, ignored, _): (Option<String>, Vec<String>, [bool; 2]) =
+            serde_json::from_str(identity)?;
+        Ok(LeftOut { ignores_fields: !ignored.is_empty(), has_filter: filter.is_some() })
     }
 
     /// A phrase for each part that is not the default. `also_ignored` joins the ignored fields.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize, Serializer};
 
 use crate::model::verdict::{Proof, Verdict};
-use crate::model::{Namespace, Remarks, Sides, Value};
+use crate::model::{Namespace, Provenance, Remarks, Sides, Value};
 
 /// What no run looks at.
 pub const NEVER_COMPARED: &str = "users, roles, system collections other than system.js, the local \
@@ -105,12 +105,20 @@ pub struct Difference {
     /// What differs.
     #[serde(flatten)]
     pub kind: Kind,
+    /// For a document, how it was found.
+    #[serde(flatten)]
+    pub provenance: Option<Provenance>,
 }
 
 impl Difference {
     pub(crate) fn new(names: &Sides<Namespace>, kind: Kind) -> Self {
         let target_namespace = (names.source != names.target).then(|| names.target.clone());
-        Self { namespace: names.source.clone(), target_namespace, kind }
+        Self { namespace: names.source.clone(), target_namespace, kind, provenance: None }
+    }
+
+    /// Adds how it was found, if it is in a document.
+    pub(crate) fn found_by(self, provenance: &Provenance) -> Self {
+        Self { provenance: self.kind.key().map(|_| provenance.clone()), ..self }
     }
 }
 

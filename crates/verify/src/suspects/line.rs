@@ -12,13 +12,15 @@ use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visit
 use serde_json::value::RawValue;
 
 use super::Kinds;
-use crate::model::{Namespace, Sides, Value};
+use crate::model::{LeftOut, Namespace, Sides, Value};
 
 /// One difference in a diff file.
 pub struct Line {
     /// The collection's name on each side.
     pub names: Sides<Namespace>,
     pub(super) subject: Subject,
+    pub(super) source_tag: Option<String>,
+    pub(super) left_out: LeftOut,
     /// Its fields, as they were written.
     fields: Vec<(String, Box<RawValue>)>,
 }
@@ -80,7 +82,10 @@ impl Line {
             "metadata" => Subject::Property(required("property")?),
             _ => bail!("\"kind\" is not missing, extra, changed or metadata"),
         };
-        Ok(Self { names, subject, fields })
+        let is_set = |name| field(name).is_some_and(|value| value != "false");
+        let left_out =
+            LeftOut { ignores_fields: is_set("ignores_fields"), has_filter: is_set("has_filter") };
+        Ok(Self { names, subject, source_tag: optional("source_tag")?, left_out, fields })
     }
 }
 

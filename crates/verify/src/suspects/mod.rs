@@ -25,7 +25,7 @@ pub use self::line::{Line, each_line};
 pub use self::lookup::{Finder, Holding, Lookup};
 use crate::journal::database::{one, run};
 use crate::model::report::Kind;
-use crate::model::{Namespace, Sides, Value};
+use crate::model::{LeftOut, Namespace, Sides, Value, source_tag};
 
 const TABLES: &str = "
     PRAGMA journal_mode = OFF;
@@ -51,6 +51,7 @@ pub struct Suspects {
     keys: Mutex<Connection>,
     /// In the order of their names on the source.
     collections: Vec<Listed>,
+    source_tags: BTreeSet<String>,
 }
 
 /// A collection that a diff file names.
@@ -63,6 +64,8 @@ pub struct Listed {
     pub properties: BTreeSet<String>,
     /// How many different keys are listed.
     pub keys: u64,
+    /// What its lines say was left out of the comparison.
+    pub left_out: LeftOut,
 }
 
 /// A listed key.
@@ -101,16 +104,24 @@ impl Suspects {
         connection.execute_batch(TABLES)?;
         let sql = connection.transaction()?;
         let mut by_source = BTreeMap::<Namespace, Vec<Listed>>::new();
-        let mut last_id = 0;
-        each_line(file, |Line { names, subject, .. }| {
+        let (mut last_id, mut source_tags) = (0, BTreeSet::new());
+        each_line(file, |Line { names, subject, source_tag, left_out, .. }| {
+            source_tags.extend(source_tag);
             // After a rename, the target can have a stray collection with the source's old name.
             let namesakes = by_source.entry(names.source.clone()).or_default();
             let place = namesakes.iter().position(|it| it.names == names).unwrap_or_else(|| {
                 last_id += 1;
-                namesakes.push(Listed { id: last_id, names, properties: BTreeSet::new(), keys: 0 });
+                namesakes.push(Listed {
+                    id: last_id,
+                    names,
+                    properties: BTreeSet::new(),
+                    keys: 0,
+                    left_out,
+                });
                 namesakes.len() - 1
             });
             let listed = &mut namesakes[place];
+            listed.left_out = listed.left_out.or(left_out);
             match subject {
                 Subject::Property(property) => _ = listed.properties.insert(property),
                 Subject::Document(key, Kinds { missing, extra, changed }, fields) => {
@@ -126,7 +137,12 @@ impl Suspects {
             listed.keys = one(&sql, count, [listed.id])?;
         }
         sql.commit().context(NO_ROOM)?;
-        Ok(Self { keys: Mutex::new(connection), collections })
+        Ok(Self { keys: Mutex::new(connection), collections, source_tags })
+    }
+
+    /// Whether a line says that its source was the endpoint with that description.
+    pub fn has_source(&self, description: &str) -> bool {
+        self.source_tags.contains(&source_tag(description))
     }
 
     /// Every collection that the file names, in the order of their names on the source.

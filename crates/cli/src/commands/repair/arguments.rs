@@ -4,8 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use bsonhash_repair::LeftOut;
-use bsonhash_verify::model::Namespace;
+use bsonhash_verify::model::LeftOut;
 use clap::builder::{RangedU64ValueParser, TypedValueParser};
 
 use crate::input;
@@ -60,11 +59,11 @@ pub struct Repair {
     #[arg(conflicts_with_all = ["keys_from", "undo_file", "delete_extra", "ignore_field", "filter"])]
     pub(super) undo: Option<PathBuf>,
 
-    /// As given to verify; documents are then refused, since the field would be overwritten
+    /// For a diff file of 0.1.1, which does not record it: as given to verify
     #[arg(long, value_name = "PATH")]
     ignore_field: Vec<String>,
 
-    /// As given to verify; documents are then refused, since the filter hid some from the diff file
+    /// The same
     #[arg(long, value_name = "QUERY")]
     filter: Option<String>,
 
@@ -79,8 +78,8 @@ pub struct Repair {
 }
 
 impl Repair {
-    /// What the comparison of a collection left out, by its name on the source.
-    pub(super) fn left_out(&self, _name: &Namespace) -> LeftOut {
+    /// What the user says that the comparison left out, beyond what its diff file records.
+    pub(super) fn left_out(&self) -> LeftOut {
         LeftOut { ignores_fields: !self.ignore_field.is_empty(), has_filter: self.filter.is_some() }
     }
 }

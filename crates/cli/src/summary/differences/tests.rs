@@ -4,7 +4,12 @@ use bsonhash_verify::model::{Sides, Value};
 use super::*;
 
 fn difference(collection: &str, kind: Kind) -> Difference {
-    Difference { namespace: Namespace::new("shop", collection), target_namespace: None, kind }
+    Difference {
+        namespace: Namespace::new("shop", collection),
+        target_namespace: None,
+        kind,
+        provenance: None,
+    }
 }
 
 fn retyped(id: i32, paths: &[&str]) -> Kind {

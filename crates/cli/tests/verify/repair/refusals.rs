@@ -94,6 +94,10 @@ fn an_ignored_field_or_a_filtered_document_is_not_overwritten() {
     let planted = contents(&case.target);
     let flags = ["--ignore-field=own", r#"--filter={"n": {"$lt": 50}}"#];
     let job = Job::new(&case.source.uri, &case.target.uri, &flags);
+    // As 0.1.1 wrote it.
+    let lines = std::fs::read_to_string(job.diff_file()).unwrap();
+    let unmarked = lines.replace(r#","ignores_fields":true,"has_filter":true"#, "");
+    std::fs::write(job.diff_file(), unmarked).unwrap();
     job.run(&["--apply", flags[0]]).exits(1).says("c is refused: it has ignored fields");
     job.run(&["--apply", flags[1]]).exits(1).says("c is refused: it has a filter");
     job.apply().exits(1).says("a field that the diff file does not list").says("Left: 2 documents");

@@ -11,7 +11,7 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
-use bsonhash_verify::model::{Acceptance, Comparison, NamespaceRule, Side, Sides};
+use bsonhash_verify::model::{Acceptance, NamespaceRule, Side, Sides};
 use clap::parser::ValueSource;
 
 use self::file::{Argument, File, Parser};
@@ -25,12 +25,6 @@ pub struct Config {
     pub addresses: Sides<Option<String>>,
     pub rules: Vec<NamespaceRule>,
     pub acceptances: Vec<Acceptance>,
-}
-
-/// What `verify --config` with that file, and no other option, compares.
-#[allow(dead_code, reason = "it is for commands that must honour the rules of a verification")]
-pub fn read_comparison(path: &Path) -> Result<Comparison> {
-    Ok(load(path, &[])?.settings()?.comparison)
 }
 
 impl Verify {
