@@ -22,6 +22,7 @@ mod oplogs;
 mod options;
 mod output;
 mod planted;
+mod provenance;
 mod repair;
 mod replicas;
 mod sampling;
