@@ -13,7 +13,7 @@ use crate::endpoint::{Content, Facts, Listing, Reading, Table};
 use crate::guard::Guard;
 use crate::model::acceptance::PropertyDifference;
 use crate::model::report::{Difference, Kind, Tally};
-use crate::model::{Code, Criteria, Namespace, Remarks, Value};
+use crate::model::{Code, Criteria, Namespace, Provenance, Remarks, Sides, Value, source_tag};
 
 /// How many times, each at a new cluster time, a read is tried as a snapshot.
 const SNAPSHOT_TRIES: u32 = 2;
@@ -200,6 +200,17 @@ impl<'a> Replicas<'a> {
         self.findings.lock().remarks.add(code, text);
     }
 
+    /// What keeps `repair` from misusing a line of the diff file.
+    fn provenance(&self, dissent: &Dissent) -> Provenance {
+        let source = &self.roster.set.members[dissent.representatives().source].server;
+        let source = source.as_ref().map(|server| server.endpoint().describe());
+        let criteria = self.roster.settings().comparison.criteria_for(&self.namespace);
+        Provenance {
+            source_tag: source_tag(&source.unwrap_or_default()),
+            left_out: criteria.left_out(),
+        }
+    }
+
     /// Counts a difference, and passes it on to the observer.
     pub fn report(&self, dissent: &Dissent, kind: Kind) -> Result<()> {
         let mut findings = self.findings.lock();
@@ -213,9 +224,9 @@ impl<'a> Replicas<'a> {
         let addresses = |members: &[MemberId]| {
             members.iter().map(|member| self.roster.address(*member).to_owned()).collect()
         };
-        let namespace = self.namespace.clone();
+        let difference = Difference::new(&Sides::new(|_| self.namespace.clone()), kind);
         self.roster.context.observer.found(MemberDifference {
-            difference: Difference { namespace, target_namespace: None, kind },
+            difference: difference.found_by(&self.provenance(dissent)),
             replica_set: self.roster.set.name.clone(),
             source_members: addresses(&dissent.members.source),
             target_members: addresses(&dissent.members.target),

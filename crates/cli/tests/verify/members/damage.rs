@@ -97,6 +97,8 @@ fn a_hidden_member_that_was_changed_is_the_odd_one_out() {
     let uri = format!("{uri}&serverSelectionTimeoutMS=500");
     let outcome = members(&uri, &["--include=shop.lost"]);
     assert_eq!(outcome.exits(1).differences[0]["majority"], false);
+    let outcome = members(&uri, &["--include=shop.orders", "--ignore-field=n"]);
+    assert_eq!(outcome.differences.last().unwrap()["ignores_fields"], true);
     assert_eq!(member(&outcome, &set.nodes[2])["odd_one_out"], false);
     assert!(text(&uri, &["--include=shop.lost"]).contains("no majority"));
     let outcome = members(&uri, &["--include=variety.*"]);
