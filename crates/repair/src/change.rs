@@ -40,7 +40,7 @@ impl Change {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Fate {
     Made,
-    /// The target no longer held what had been read.
+    /// The target no longer held what had been read, or an error kept the write from it.
     NotMade,
     Refused(Reason),
     /// It may have been made: the reply was lost, or did not say.

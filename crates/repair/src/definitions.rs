@@ -5,7 +5,7 @@ use anyhow::Result;
 use bsonhash::elements;
 use bsonhash_verify::endpoint::{Content, Metadata};
 use bsonhash_verify::model::{Aspect, Namespace, Sides, Value, raw};
-use bsonhash_verify::suspects::{Listed, Lookup};
+use bsonhash_verify::suspects::{Listed, Lookup, Suspects};
 
 use crate::refusals::option;
 use crate::report::Definition;
@@ -16,6 +16,7 @@ const VERIFY_AGAIN: &str = "verify again to list its documents";
 
 /// What still differs of the definitions that a diff file lists for a collection.
 pub fn to_put_right(
+    suspects: &Suspects,
     listed: &Listed,
     lookups: Sides<&Lookup>,
     is_sharded_cluster: bool,
@@ -26,26 +27,47 @@ pub fn to_put_right(
         content => Some(content),
     });
     let metadata = Sides::new(|side| lookups[side].table().map(|table| &*table.facts().metadata));
+    let view_on = view_on_target(suspects, listed, metadata);
+    let renamed = metadata.source.zip(view_on).map(|(source, name)| Metadata {
+        view_on: Some(Namespace::new(&listed.names.source.database, &name.collection)),
+        ..source.clone()
+    });
+    let doubt = match metadata.source.and_then(|source| source.view_on.as_ref()) {
+        Some(_) if view_on.is_none() => "; change viewOn if that collection was renamed",
+        _ => "",
+    };
+    let metadata = Sides { source: renamed.as_ref().or(metadata.source), ..metadata };
     let only = |what: String, commands| Ok(vec![Definition { what, commands }]);
     let metadata = match (metadata.source, metadata.target) {
         (None, None) => return Ok(Vec::new()),
         (None, Some(_)) => return only("only the target has it".into(), vec![commands.drop()]),
         (Some(source), None) => {
-            let what = format!("the target lacks it; create it, and {VERIFY_AGAIN}");
+            let what = format!("the target lacks it; create it, and {VERIFY_AGAIN}{doubt}");
             return only(what, commands.create(source)?);
         }
         (Some(source), Some(_)) if content.source != content.target => {
-            let what = format!("the target has another type; create it anew, and {VERIFY_AGAIN}");
+            let what =
+                format!("the target has another type; create it anew, and {VERIFY_AGAIN}{doubt}");
             return only(what, [vec![commands.drop()], commands.create(source)?].concat());
         }
         (Some(source), Some(target)) => Sides { source, target },
     };
 
-    let mut definitions = Vec::new();
+    let (mut definitions, mut drops, mut others) = (Vec::new(), Vec::new(), Vec::new());
     for property in listed.differing_properties(metadata)? {
-        let commands = commands.alter(&property, metadata)?;
-        let hint = if commands.is_empty() { ", and no one command can change that" } else { "" };
-        definitions.push(Definition { what: format!("{property} differs{hint}"), commands });
+        let Alteration { drop, set } = commands.alter(&property, metadata)?;
+        let hint = match (&drop, &set) {
+            (None, None) => ", and no one command can change that",
+            _ => doubt,
+        };
+        definitions
+            .push(Definition { what: format!("{property} differs{hint}"), commands: Vec::new() });
+        drops.extend(drop);
+        others.extend(set);
+    }
+    // An index cannot be created while one of another name has its key.
+    if let Some(last) = definitions.last_mut() {
+        last.commands = [drops, others].concat();
     }
     let has_documents = content.source != Some(Content::Nothing);
     for property in listed.properties.iter().filter(|_| has_documents) {
@@ -59,6 +81,35 @@ pub fn to_put_right(
         definitions.push(Definition { what, commands: Vec::new() });
     }
     Ok(definitions)
+}
+
+/// The target's name for the collection that a view of the source reads, if the diff file shows it.
+fn view_on_target<'a>(
+    suspects: &'a Suspects,
+    view: &Listed,
+    metadata: Sides<Option<&'a Metadata>>,
+) -> Option<&'a Namespace> {
+    let on_source = metadata.source?.view_on.as_ref()?;
+    let is_on_both_sides = |listed: &Listed| !listed.properties.contains("collection");
+    if is_on_both_sides(view)
+        && !view.properties.contains("option viewOn")
+        && let Some(on_target) = metadata.target.and_then(|target| target.view_on.as_ref())
+    {
+        return Some(on_target);
+    }
+    // A stray collection of the target can have the name of one that was renamed.
+    let mut namesakes = suspects.collections().iter().filter(|it| it.names.source == *on_source);
+    let pair = namesakes.find(|it| it.names.target != *on_source || is_on_both_sides(it))?;
+    Some(&pair.names.target)
+}
+
+/// The commands for one property.
+#[derive(Default)]
+struct Alteration {
+    /// Drops the target's index.
+    drop: Option<String>,
+    /// Gives the target what the source has.
+    set: Option<String>,
 }
 
 /// Words the commands for one collection of the target.
@@ -156,7 +207,7 @@ impl Commands<'_> {
     }
 
     /// The commands for a property that differs between two existing collections.
-    fn alter(&self, property: &str, metadata: Sides<&Metadata>) -> Result<Vec<String>> {
+    fn alter(&self, property: &str, metadata: Sides<&Metadata>) -> Result<Alteration> {
         let values = Sides::new(|side| {
             metadata[side].aspects.values().flatten().find_map(|aspect| aspect.get(property))
         });
@@ -167,20 +218,22 @@ impl Commands<'_> {
                 .map(|_| self.on_collection("dropIndexes", [("index", Value::of(name))]));
             return Ok(match create.transpose()? {
                 // `dropIndexes` takes "*" for every index.
-                _ if name == "_id_" || name == "*" => Vec::new(),
-                Some(None) => Vec::new(),
-                create => drop.into_iter().chain(create.flatten()).collect(),
+                _ if name == "_id_" || name == "*" => Alteration::default(),
+                Some(None) => Alteration::default(),
+                create => Alteration { drop, set: create.flatten() },
             });
         }
         if let Some(name) = property.strip_prefix("option ") {
             let arguments = modification(name, metadata.source);
-            return Ok(Vec::from_iter(arguments.map(|it| self.on_collection("collMod", it))));
+            let set = arguments.map(|it| self.on_collection("collMod", it));
+            return Ok(Alteration { drop: None, set });
         }
-        Ok(vec![match (values.source, values.target) {
+        let set = match (values.source, values.target) {
             (Some(key), None) => self.on_cluster("shardCollection", key)?,
             (Some(key), Some(_)) => self.on_cluster("reshardCollection", key)?,
             (None, _) => self.on_cluster("unshardCollection", &Value::of(bson::rawdoc! {}))?,
-        }])
+        };
+        Ok(Alteration { drop: None, set: Some(set) })
     }
 }
 

@@ -66,6 +66,9 @@ impl AsOnSource<'_> {
         // Taking back our own insert deletes nothing that the target had.
         let is_theirs = |document: &&Vec<u8>| !own(document).is_some_and(|own| own.is_inserted);
         let theirs = Vec::from_iter(case.held.iter().filter(is_theirs));
+        if wanted.is_empty() && !theirs.is_empty() && !case.note.kinds.extra {
+            return Ok(Some(Reason::NotListedAsExtra));
+        }
         if theirs.len() > wanted.len() && !self.deletes_extra {
             return Ok(Some(Reason::NeedsDelete));
         }

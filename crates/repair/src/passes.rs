@@ -2,7 +2,8 @@
 //!
 //! A unique index can refuse a document until another has given up its value. `_id: 1` waits for
 //! `_id: 1.0` to go, for one. So the keys that are likely to be deleted come first, and the keys that
-//! a unique index refuses are tried again at the end.
+//! a unique index refuses are tried again at the end. A key that takes two steps waits until no
+//! other is being written.
 
 use std::num::NonZeroUsize;
 use std::panic::resume_unwind;
@@ -10,12 +11,12 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 
-use anyhow::{Result, ensure};
+use anyhow::{Error, Result, ensure};
 use bsonhash_verify::model::Namespace;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
 use crate::report::{Observer, Outcome, Reason, Tally};
-use crate::rounds::{Goal, Rounds, Task};
+use crate::rounds::{Goal, Rounds, Task, Turn};
 
 /// The most keys in a batch. The simulation has few keys, and needs several batches.
 const BATCH_KEYS: usize = if cfg!(test) { 5 } else { 1000 };
@@ -113,17 +114,26 @@ fn pass<G: Goal>(
     end: impl Fn(Task<G::Note>, Outcome) -> Result<()> + Sync,
 ) -> Result<()> {
     let tasks = Mutex::new(tasks.fuse());
+    let turns = RwLock::new(());
+    let stop_all = |_: &Error| control.is_stopping.store(true, Relaxed);
     let work = || {
         while !control.is_stopping.load(Relaxed) {
             let batch = next_batch(&mut *tasks.lock())?;
             if batch.is_empty() {
                 break;
             }
-            rounds.settle(batch, &end)?;
+            let shared = turns.read();
+            let waiting = rounds.settle(batch, Turn::Shared, &end)?;
+            drop(shared);
+            let _exclusive = (!waiting.is_empty()).then(|| turns.write());
+            for task in waiting {
+                // After an error between two steps, the others must stop before they get their turn.
+                rounds.settle(vec![task], Turn::Exclusive, &end).inspect_err(stop_all)?;
+            }
         }
         anyhow::Ok(())
     };
-    let work_or_stop_all = || work().inspect_err(|_| control.is_stopping.store(true, Relaxed));
+    let work_or_stop_all = || work().inspect_err(stop_all);
     thread::scope(|scope| {
         let others = (1..control.workers.get()).map(|_| scope.spawn(work_or_stop_all));
         let others = Vec::from_iter(others);

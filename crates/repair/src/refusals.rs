@@ -51,6 +51,9 @@ pub fn of_writing(target: &Lookup) -> Option<&'static str> {
         _ if table.facts().keeps_order => {
             "it is capped, so its order counts and an insert can push out another document"
         }
+        _ if listing.namespace.collection.starts_with("enxcol_.") => {
+            "it holds the state of Queryable Encryption, which must agree with the encrypted documents"
+        }
         _ if option(metadata, "encryptedFields").is_some() => {
             "it has Queryable Encryption, so only a client with its keys can write to it"
         }

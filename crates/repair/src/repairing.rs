@@ -37,8 +37,8 @@ pub struct Repair<'a> {
 impl Repair<'_> {
     /// Nothing is written until every listed collection has been opened and checked on both sides.
     pub fn run(&self, control: Control) -> Result<Vec<CollectionReport>> {
-        let collections = self.open()?;
         let target = Deployment::new(self.target)?;
+        let collections = self.open()?;
         let undo_file =
             self.undo_file.map(|path| UndoFile::open(path, Access::Create, &target.identity()));
         let undo_file = undo_file.transpose()?;
@@ -98,8 +98,13 @@ impl Repair<'_> {
         let both = Sides::new(|side| &lookups[side]);
         let report = CollectionReport {
             names: listed.names.clone(),
-            definitions: definitions::to_put_right(listed, both, self.target.is_router())
-                .with_context(|| listed.names.target.to_string())?,
+            definitions: definitions::to_put_right(
+                self.suspects,
+                listed,
+                both,
+                self.target.is_router(),
+            )
+            .with_context(|| listed.names.target.to_string())?,
             ..CollectionReport::default()
         };
         if listed.keys == 0 {

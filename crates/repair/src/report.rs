@@ -32,6 +32,8 @@ pub enum Outcome {
 pub enum Reason {
     /// It takes a delete, and that was not allowed.
     NeedsDelete,
+    /// Only the target has it, and the diff file does not list it as extra.
+    NotListedAsExtra,
     /// The documents differ in a field that the diff file does not list.
     Unlisted,
     /// Something else has written the document since the repair did.
@@ -52,6 +54,10 @@ impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NeedsDelete => f.write_str("it is extra, and deleting takes --delete-extra"),
+            Self::NotListedAsExtra => f.write_str(
+                "the source lacks it, but the diff file does not list it as extra; check the order \
+                 of the addresses, and verify again",
+            ),
             Self::Unlisted => f.write_str(
                 "it differs in a field that the diff file does not list, so it has changed since or \
                  verify had --ignore-field or --filter; verify again without those",
@@ -117,7 +123,8 @@ pub struct CollectionReport {
 pub struct Definition {
     /// What differs, as a clause.
     pub what: String,
-    /// The mongosh commands that put it right on the target, if there are any.
+    /// The mongosh commands to run on the target at this point. They can be for earlier differences
+    /// of the collection too.
     pub commands: Vec<String>,
 }
 

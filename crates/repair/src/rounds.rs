@@ -14,7 +14,7 @@ use std::collections::VecDeque;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use bsonhash_verify::endpoint::{Stalled, Transient};
 use bsonhash_verify::model::Value;
 use bsonhash_verify::suspects::{Holding, Lookup};
@@ -57,8 +57,9 @@ pub trait Writer: Sync {
     /// How it would make a change, or why it cannot. This sends nothing.
     fn method(&self, change: &Change) -> Result<Method, Reason>;
 
-    /// Makes each change if its condition holds. After an error, any of them may have been made.
-    fn write(&self, changes: &[Change]) -> Result<Vec<Fate>>;
+    /// Makes each change if its condition holds. Each fate starts as [`Fate::NotMade`], and must be
+    /// true after an error too.
+    fn write(&self, changes: &[Change], fates: &mut [Fate]) -> Result<()>;
 }
 
 /// How a change is made.
@@ -69,12 +70,21 @@ pub enum Method {
     InTwoSteps,
 }
 
+/// Whether the run writes other keys meanwhile.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Turn {
+    Shared,
+    /// A change in two steps needs this. Another document could take a unique value of the deleted
+    /// one, which could then not be put back.
+    Exclusive,
+}
+
 /// Decides what the target should hold.
 pub trait Goal: Sync {
     /// What it needs to know of a key.
     type Note: Send;
-    /// Whether it puts back what the target once held. The undo file then has all that matters, and
-    /// is only added to for a change in two steps, so that a later run knows of the gap between them.
+    /// Whether it puts back what the target once held. The undo file is then told which keys are
+    /// back. A change is only saved if it takes two steps, so that a later run knows of the gap.
     const IS_RESTORING: bool;
 
     /// What the target should hold under the first of some keys, given what it holds, or why it must
@@ -174,37 +184,49 @@ pub struct Rounds<'a, G> {
 }
 
 impl<G: Goal> Rounds<'_, G> {
-    /// Sees each task to its end, and gives it to `end`.
+    /// Sees each task to its end, and gives it to `end`. Returns those that need an exclusive turn.
     pub fn settle(
         &self,
         tasks: Vec<Task<G::Note>>,
+        turn: Turn,
         mut end: impl FnMut(Task<G::Note>, Outcome) -> Result<()>,
-    ) -> Result<()> {
+    ) -> Result<Vec<Task<G::Note>>> {
         // Written keys go to the front, so that they are checked at once.
         let mut queue = VecDeque::from(tasks);
-        let mut failures = 0;
+        let (mut failures, mut waiting) = (0, Vec::new());
         loop {
             if self.is_stopping.load(Relaxed) {
                 queue.retain(|task| task.writes > 0);
             }
             if queue.is_empty() {
-                return Ok(());
+                return Ok(waiting);
             }
-            let (mut written, mut changes) = (Vec::new(), Vec::new());
+            let (mut written, mut changes, mut undone) = (Vec::new(), Vec::new(), Vec::new());
             let states = self.read(&mut queue)?;
             for ((held, wanted), task) in
                 states.into_iter().zip(std::iter::from_fn(|| queue.pop_front()))
             {
                 match self.next(&task, held, wanted) {
-                    Next::End(outcome) => end(task, outcome)?,
+                    Next::End(outcome) => {
+                        if G::IS_RESTORING && !matches!(outcome, Outcome::Left(_)) {
+                            undone.push(task.key.clone());
+                        }
+                        end(task, outcome)?;
+                    }
                     Next::Write(write, _) if self.undo.is_none() => {
                         end(task, Outcome::Done(write.action))?;
+                    }
+                    Next::Write(Write { step: Step::First, .. }, _) if turn == Turn::Shared => {
+                        waiting.push(task);
                     }
                     Next::Write(write, change) => {
                         written.push((task, write));
                         changes.push(change);
                     }
                 }
+            }
+            if let Some((file, place)) = self.undo.filter(|_| !undone.is_empty()) {
+                file.mark_undone(place, &undone)?;
             }
             let Some(undo) = self.undo.filter(|_| !changes.is_empty()) else { continue };
             let is_saved = |(_, write): &(_, Write)| !G::IS_RESTORING || write.step != Step::Only;
@@ -285,13 +307,12 @@ impl<G: Goal> Rounds<'_, G> {
     ) -> Result<Vec<Fate>> {
         let saved = Vec::from_iter(chosen(changes, is_saved));
         let batch = (!saved.is_empty()).then(|| file.save(place, &saved)).transpose()?;
-        let error = match self.writer.write(changes) {
-            Ok(fates) => {
-                *failures = 0;
-                batch.map(|batch| file.conclude(batch, chosen(&fates, is_saved))).transpose()?;
-                return Ok(fates);
-            }
-            Err(error) => error.context(format!("target: {}", place.name)),
+        let mut fates = vec![Fate::NotMade; changes.len()];
+        let written = self.writer.write(changes, &mut fates);
+        batch.map(|batch| file.conclude(batch, chosen(&fates, is_saved))).transpose()?;
+        let Err(error) = written.with_context(|| format!("target: {}", place.name)) else {
+            *failures = 0;
+            return Ok(fates);
         };
         *failures += 1;
         let most = if error.is::<Stalled>() { Stalled::TRIES } else { MOST_FAILURES };
@@ -299,7 +320,8 @@ impl<G: Goal> Rounds<'_, G> {
             return Err(error);
         }
         tracing::warn!("{error:#}; reading again");
-        Ok(vec![Fate::Unknown; changes.len()])
+        // The error may have cut short a second try at what was refused.
+        Ok(fates.into_iter().map(|it| if it.may_be_made() { it } else { Fate::NotMade }).collect())
     }
 }
 

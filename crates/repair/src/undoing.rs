@@ -34,20 +34,23 @@ impl Undo<'_> {
         let mut finder = Finder::new(endpoint, Side::Target);
         let mut collections = Vec::new();
         for place in file.places() {
+            let past = file.past(place).context("a collection has no history")?;
+            if past.count()? == 0 {
+                continue;
+            }
             ensure!(
                 endpoint.database().is_none_or(|database| database == place.name.database),
                 "the undo file has {}, and the target's address names another database",
                 place.name
             );
-            collections.push((place, finder.open_by_name(&place.name)?));
+            collections.push((place, AsBefore(past), finder.open_by_name(&place.name)?));
         }
         if self.applies {
             target.abort_abandoned_transactions();
         }
 
         let mut reports = Vec::new();
-        for (place, lookup) in collections {
-            let goal = AsBefore(file.past(place).context("a collection has no history")?);
+        for (place, goal, lookup) in collections {
             let refusal = match lookup.table() {
                 Some(table) if table.facts().uuid == place.uuid => refusals::of_writing(&lookup),
                 _ => Some("the collection that was repaired has been dropped or renamed since"),

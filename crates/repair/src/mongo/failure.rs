@@ -31,7 +31,9 @@ pub enum Failure {
     Refused(Reason),
     /// The driver cannot parse the reply, as when an error quotes invalid UTF-8.
     Unreadable,
-    /// Nothing is known to be wrong with its documents.
+    /// It was never sent, or the server takes no write from us.
+    Barred(Error),
+    /// Nothing is known to be wrong with its documents, and some may have been written.
     Error(Error),
 }
 
@@ -62,6 +64,9 @@ impl From<mongodb::error::Error> for Failure {
             ErrorKind::Command(command) => Self::of_code(command, false),
             ErrorKind::Bson(_) | ErrorKind::InvalidResponse { .. } => Self::Unreadable,
             ErrorKind::Write(_) => Self::Error(unconfirmed()),
+            ErrorKind::ServerSelection { .. } | ErrorKind::Authentication { .. } => {
+                Self::Barred(Primary::explain(error))
+            }
             _ => Self::Error(Primary::explain(error)),
         }
     }
@@ -77,8 +82,9 @@ impl Failure {
         let named = format!("error {code} {code_name}").trim_end().to_owned();
         let is_transient =
             || Primary::explain(ErrorKind::Command(error.clone()).into()).is::<Transient>();
+        let refusal = || anyhow!("the server refuses to write, with {named}");
         Self::Refused(match *code {
-            UNAUTHORIZED => return Self::Error(Denied.into()),
+            UNAUTHORIZED => return Self::Barred(Denied.into()),
             DUPLICATE_KEY => Reason::Duplicate(None),
             DOCUMENT_VALIDATION_FAILURE => Reason::Validator,
             UNKNOWN_FIELD => Reason::Inexact(
@@ -89,8 +95,9 @@ impl Failure {
             _ if is_transient() => {
                 return Self::Error(Transient(format!("a write failed with {named}")).into());
             }
-            code if is_of_one_statement && !OF_ALL_WRITES.contains(&code) => Reason::Server(code),
-            _ => return Self::Error(anyhow!("the server refuses to write, with {named}")),
+            code if OF_ALL_WRITES.contains(&code) => return Self::Barred(refusal()),
+            code if is_of_one_statement => Reason::Server(code),
+            _ => return Self::Error(refusal()),
         })
     }
 

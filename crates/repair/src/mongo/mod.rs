@@ -15,7 +15,7 @@ mod transaction;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use bson::doc;
 use bson::spec::ElementType;
 use bsonhash::elements;
@@ -65,6 +65,11 @@ enum Validation {
 
 impl<'a> Deployment<'a> {
     pub fn new(primary: &'a Primary) -> Result<Self> {
+        ensure!(
+            !primary.is_part_of_cluster(),
+            "the target is a shard or a config server of a sharded cluster, where a document could \
+             land on the wrong shard; give the address of the cluster's mongos"
+        );
         Ok(Self { primary, client: primary.client(APPLICATION)? })
     }
 
@@ -125,10 +130,15 @@ impl<'a> Deployment<'a> {
 }
 
 impl Collection<'_> {
-    fn write_with(&self, changes: &[&Change], validation: Validation) -> Result<Vec<Fate>> {
+    fn write_with(
+        &self,
+        changes: &[&Change],
+        validation: Validation,
+        fates: &mut [Fate],
+    ) -> Result<()> {
         let written = match self.has_transactions {
-            true => transaction::write(self, changes, validation),
-            false => standalone::write(self, changes, validation),
+            true => transaction::write(self, changes, validation, fates),
+            false => standalone::write(self, changes, validation, fates),
         };
         if written.as_ref().is_err_and(|error| error.is::<Transient>()) {
             thread::sleep(PAUSE);
@@ -166,20 +176,24 @@ impl Writer for Collection<'_> {
         if self.has_transactions { Ok(Method::AtOnce) } else { standalone::method(self, change) }
     }
 
-    fn write(&self, changes: &[Change]) -> Result<Vec<Fate>> {
-        let mut fates = self.write_with(&Vec::from_iter(changes), Validation::Applied)?;
+    fn write(&self, changes: &[Change], fates: &mut [Fate]) -> Result<()> {
+        self.write_with(&Vec::from_iter(changes), Validation::Applied, fates)?;
         // An old document can be one that the validator would not let in today.
         let is_kept_out = |(change, fate): &(&Change, &mut Fate)| {
             change.is_restoring && **fate == Fate::Refused(Reason::Validator)
         };
         let (kept_out, their_fates): (Vec<_>, Vec<_>) =
-            changes.iter().zip(&mut fates).filter(is_kept_out).unzip();
-        if !kept_out.is_empty() {
-            match self.write_with(&kept_out, Validation::Bypassed) {
-                Err(error) if error.is::<Denied>() => {}
-                again => their_fates.into_iter().zip(again?).for_each(|(fate, new)| *fate = new),
+            changes.iter().zip(fates).filter(is_kept_out).unzip();
+        if kept_out.is_empty() {
+            return Ok(());
+        }
+        let mut again = vec![Fate::NotMade; kept_out.len()];
+        let written = self.write_with(&kept_out, Validation::Bypassed, &mut again);
+        for (fate, new) in their_fates.into_iter().zip(again) {
+            if written.is_ok() || new.may_be_made() {
+                *fate = new;
             }
         }
-        Ok(fates)
+        written.or_else(|error| if error.is::<Denied>() { Ok(()) } else { Err(error) })
     }
 }

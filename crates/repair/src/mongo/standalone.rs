@@ -6,7 +6,8 @@
 
 use std::slice;
 
-use anyhow::Result;
+use anyhow::{Error, Result};
+use bson::Document;
 use bsonhash_verify::model::{Value, raw};
 
 use super::condition::{MOST_DEPTH, is_exactly, literal};
@@ -54,8 +55,9 @@ pub fn write(
     collection: &Collection,
     changes: &[&Change],
     validation: Validation,
-) -> Result<Vec<Fate>> {
-    let mut writing = Writing { collection, changes, validation, fates: vec![None; changes.len()] };
+    fates: &mut [Fate],
+) -> Result<()> {
+    let mut writing = Writing { collection, changes, validation, fates, bar: None };
     for wanted in [Verb::Delete, Verb::Update, Verb::Insert] {
         let positions = (0..changes.len()).filter(|position| verb(changes[*position]) == wanted);
         let (ordinary, mut alone): (Vec<_>, Vec<_>) =
@@ -67,7 +69,7 @@ pub fn write(
         }
         writing.one_by_one(&alone)?;
     }
-    Ok(writing.fates.into_iter().map(|fate| fate.unwrap_or(Fate::Unknown)).collect())
+    writing.ensure_not_barred()
 }
 
 /// Whether a change's key can be in a list, and its documents are fit for a pipeline. That renumbers
@@ -100,9 +102,13 @@ struct Writing<'a> {
     collection: &'a Collection<'a>,
     changes: &'a [&'a Change],
     validation: Validation,
-    /// Each change's fate, once it has been sent.
-    fates: Vec<Option<Fate>>,
+    fates: &'a mut [Fate],
+    /// Why the server takes no more writes. It ends the writing once the last reply's fates are noted.
+    bar: Option<Error>,
 }
+
+/// How many documents a command wrote, and the fates of the statements that failed, by their indexes.
+type Reply = (Option<usize>, Vec<(usize, Fate)>);
 
 /// The fate of each of some changes, of which the server made that many. It does not say which.
 fn shared_fate(made: Option<usize>, changes: usize) -> Fate {
@@ -118,12 +124,12 @@ impl Writing<'_> {
     fn together(&mut self, positions: &[usize]) -> Result<bool> {
         let changes = Vec::from_iter(positions.iter().map(|position| self.changes[*position]));
         let statement = self.shared_statement(&changes)?;
-        let fate = match self.send(slice::from_ref(&statement))? {
+        let fate = match self.send(positions, slice::from_ref(&statement))? {
             Ok((made, refusals)) if refusals.is_empty() => Some(shared_fate(made, changes.len())),
             _ => None,
         };
         for position in positions {
-            self.fates[*position] = Some(fate.clone().unwrap_or(Fate::Unknown));
+            self.fates[*position] = fate.clone().unwrap_or(Fate::Unknown);
         }
         Ok(fate.is_some())
     }
@@ -138,13 +144,13 @@ impl Writing<'_> {
     }
 
     fn send_run(&mut self, positions: &[usize], statements: &[Statement]) -> Result<()> {
-        let (made, refusals) = match self.send(statements)? {
+        let (made, refusals) = match self.send(positions, statements)? {
             Ok(reply) => reply,
-            Err(reason) if positions.len() == 1 => (Some(0), vec![(0, reason)]),
+            Err(reason) if positions.len() == 1 => (Some(0), vec![(0, Fate::Refused(reason))]),
             // The reply does not say which of them it is about, nor which were made.
             Err(_) => {
+                self.doubt(positions);
                 for (position, statement) in positions.iter().zip(statements) {
-                    self.fates[*position] = Some(Fate::Unknown);
                     self.send_run(&[*position], slice::from_ref(statement))?;
                 }
                 return Ok(());
@@ -152,8 +158,8 @@ impl Writing<'_> {
         };
         let fate = shared_fate(made, positions.len().saturating_sub(refusals.len()));
         let mut fates = vec![fate; positions.len()];
-        for (index, reason) in refusals {
-            fates.get_mut(index).into_iter().for_each(|it| *it = Fate::Refused(reason.clone()));
+        for (index, fate) in refusals {
+            fates.get_mut(index).into_iter().for_each(|it| *it = fate.clone());
         }
         for (position, fate) in positions.iter().zip(fates) {
             // An earlier try may be what made the condition fail, or the `_id` a duplicate.
@@ -161,34 +167,49 @@ impl Writing<'_> {
                 Fate::Refused(Reason::Duplicate(Some(key))) => key == "_id",
                 fate => *fate == Fate::NotMade,
             };
-            if self.fates[*position].is_none() || !may_have_met_itself {
-                self.fates[*position] = Some(fate);
+            if self.fates[*position] != Fate::Unknown || !may_have_met_itself {
+                self.fates[*position] = fate;
             }
         }
         Ok(())
     }
 
-    /// Sends one command. Gives how many documents it wrote and the statements that were refused, or
-    /// else why it failed as a whole.
-    #[expect(clippy::type_complexity)]
-    fn send(
-        &self,
-        run: &[Statement],
-    ) -> Result<Result<(Option<usize>, Vec<(usize, Reason)>), Reason>> {
+    fn doubt(&mut self, positions: &[usize]) {
+        positions.iter().for_each(|position| self.fates[*position] = Fate::Unknown);
+    }
+
+    fn ensure_not_barred(&mut self) -> Result<()> {
+        self.bar.take().map_or(Ok(()), Err)
+    }
+
+    /// Sends one command for some changes. Gives its reply, or else why it was refused as a whole.
+    fn send(&mut self, positions: &[usize], run: &[Statement]) -> Result<Result<Reply, Reason>> {
+        self.ensure_not_barred()?;
         let Collection { primary, database, place, .. } = self.collection;
         let command = database.run_raw_command(self.collection.command(run, self.validation)?);
-        let reply = primary.wait("a write", &place.name, command.into_future())?;
-        let reason = |failure| match failure {
-            Failure::Refused(reason) => Ok(reason),
-            Failure::Unreadable => Ok(UNREADABLE),
-            Failure::Conflict => Ok(Reason::KeepsChanging),
+        let reply = primary.wait("a write", &place.name, command.into_future());
+        let reply = reply.and_then(|reply| self.interpret(reply.map_err(Failure::from)));
+        reply.inspect_err(|_| self.doubt(positions))
+    }
+
+    fn interpret(&mut self, reply: Result<Document, Failure>) -> Result<Result<Reply, Reason>> {
+        let mut fate = |failure| match failure {
+            Failure::Refused(reason) => Ok(Fate::Refused(reason)),
+            Failure::Unreadable => Ok(Fate::Refused(UNREADABLE)),
+            Failure::Conflict => Ok(Fate::Refused(Reason::KeepsChanging)),
+            Failure::Barred(error) => {
+                self.bar = Some(error);
+                Ok(Fate::NotMade)
+            }
             Failure::Error(error) => Err(error),
         };
-        let reply = reply.map_err(Failure::from);
         match reply.and_then(|reply| Ok((failure::affected(&reply), Failure::in_reply(&reply)?))) {
-            Err(failure) => reason(failure).map(Err),
+            Err(failure) => Ok(match fate(failure)? {
+                Fate::Refused(reason) => Err(reason),
+                _ => Ok((Some(0), Vec::new())),
+            }),
             Ok((made, failures)) => {
-                let refusals = failures.into_iter().map(|(index, it)| Ok((index, reason(it)?)));
+                let refusals = failures.into_iter().map(|(index, it)| Ok((index, fate(it)?)));
                 Ok(Ok((made, refusals.collect::<Result<_>>()?)))
             }
         }

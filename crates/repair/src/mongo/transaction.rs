@@ -35,26 +35,29 @@ pub fn write(
     collection: &Collection,
     changes: &[&Change],
     validation: Validation,
-) -> Result<Vec<Fate>> {
-    let in_halves = || {
-        let (first, second) = changes.split_at(changes.len() / 2);
-        Ok([write(collection, first, validation)?, write(collection, second, validation)?].concat())
+    fates: &mut [Fate],
+) -> Result<()> {
+    let in_halves = |fates: &mut [Fate]| {
+        let half = changes.len() / 2;
+        write(collection, &changes[..half], validation, &mut fates[..half])?;
+        write(collection, &changes[half..], validation, &mut fates[half..])
     };
     let keys = Vec::from_iter(changes.iter().map(|change| change.key.clone()));
     let queries = collection.primary.queries_for(&keys, collection.is_clustered);
     if queries.len() > MOST_QUERIES {
-        return in_halves();
+        return in_halves(fates);
     }
     let (started, mut pause) = (Instant::now(), FIRST_PAUSE);
     let name = &collection.place.name;
     loop {
         let transaction = Transaction { collection, changes, queries: &queries, validation };
-        match collection.primary.wait("a transaction", name, Box::pin(transaction.run()))? {
-            Ok(fates) => return Ok(fates),
-            Err(Failure::Error(error)) => return Err(error),
-            Err(_) if changes.len() > 1 => return in_halves(),
-            Err(Failure::Refused(reason)) => return Ok(vec![Fate::Refused(reason)]),
-            Err(Failure::Unreadable) => return Ok(vec![Fate::Refused(UNREADABLE)]),
+        let run = Box::pin(transaction.run(fates));
+        let reason = match collection.primary.wait("a transaction", name, run)? {
+            Ok(()) => return Ok(()),
+            Err(Failure::Error(error) | Failure::Barred(error)) => return Err(error),
+            Err(_) if changes.len() > 1 => return in_halves(fates),
+            Err(Failure::Refused(reason)) => reason,
+            Err(Failure::Unreadable) => UNREADABLE,
             Err(Failure::Conflict) if started.elapsed() > LONGEST_CONFLICT => {
                 bail!("another operation has held one of its documents for {LONGEST_CONFLICT:?}")
             }
@@ -64,8 +67,11 @@ pub fn write(
                 }
                 thread::sleep(pause);
                 pause = LONGEST_PAUSE.min(pause * 2);
+                continue;
             }
-        }
+        };
+        fates.fill(Fate::Refused(reason));
+        return Ok(());
     }
 }
 
@@ -78,25 +84,37 @@ struct Transaction<'a> {
 }
 
 impl Transaction<'_> {
-    /// After any failure but [`Failure::Error`], nothing has been written.
-    async fn run(self) -> Result<Vec<Fate>, Failure> {
+    /// The fates are true at every point, since a stall can end this at any of them.
+    async fn run(self, fates: &mut [Fate]) -> Result<(), Failure> {
         let mut session = self.collection.database.client().start_session().await?;
         let start = session.start_transaction().read_concern(ReadConcern::local());
         start.write_concern(WriteConcern::majority()).await?;
-        let fates = self.read_and_write(&mut session).await;
-        if fates.is_err() {
+        let holds = self.read_and_write(&mut session).await;
+        if holds.is_err() {
             // The server has usually aborted it already.
             _ = session.abort_transaction().await;
-            return fates;
         }
+        let holds = holds?;
+        let mut mark_written = |fate: Fate| {
+            let written = fates.iter_mut().zip(&holds).filter(|(_, holds)| **holds);
+            written.for_each(|(it, _)| *it = fate.clone());
+        };
+        mark_written(Fate::Unknown);
         match session.commit_transaction().await.map_err(Failure::from) {
-            Ok(()) => fates,
-            Err(Failure::Unreadable) => Ok(vec![Fate::Unknown; self.changes.len()]),
-            Err(failure) => Err(failure),
+            Ok(()) => mark_written(Fate::Made),
+            Err(Failure::Unreadable) => {}
+            // The driver sends a commit twice, so the first may have got through.
+            Err(failure @ (Failure::Error(_) | Failure::Barred(_))) => return Err(failure),
+            Err(failure) => {
+                mark_written(Fate::NotMade);
+                return Err(failure);
+            }
         }
+        Ok(())
     }
 
-    async fn read_and_write(&self, session: &mut ClientSession) -> Result<Vec<Fate>, Failure> {
+    /// Writes the changes whose conditions hold, and says which those are.
+    async fn read_and_write(&self, session: &mut ClientSession) -> Result<Vec<bool>, Failure> {
         let holds = self.conditions(session).await?;
         let mut statements = Vec::new();
         for (change, _) in self.changes.iter().zip(&holds).filter(|(_, holds)| **holds) {
@@ -115,7 +133,7 @@ impl Transaction<'_> {
                 return Err(Failure::Refused(Reason::Inexact(why)));
             }
         }
-        Ok(holds.into_iter().map(|holds| if holds { Fate::Made } else { Fate::NotMade }).collect())
+        Ok(holds)
     }
 
     /// Whether the transaction sees exactly each change's old documents.

@@ -26,16 +26,18 @@ pub enum Rare {
     FirstStepTakenBack,
     Duplicate,
     ChangedSince,
+    NotListedAsExtra,
 }
 
 impl Rare {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::TornRecord,
         Self::Overtaken,
         Self::InsertTakenBack,
         Self::FirstStepTakenBack,
         Self::Duplicate,
         Self::ChangedSince,
+        Self::NotListedAsExtra,
     ];
 }
 
@@ -43,6 +45,10 @@ pub struct Checker {
     pub phase: Phase,
     pub deletes_extra: bool,
     pub reached: BTreeSet<Rare>,
+    /// The keys that the diff file lists as extra.
+    pub extra: BTreeSet<Value>,
+    /// The key that this process has deleted as the first of two steps.
+    pub gap: Option<Value>,
     /// What was planted on the target, with the application's writes since.
     theirs: Store,
     /// The documents that a repair has written.
@@ -55,6 +61,8 @@ impl Checker {
             phase: Phase::DryRun,
             deletes_extra,
             reached: BTreeSet::new(),
+            extra: BTreeSet::new(),
+            gap: None,
             theirs: Store::new(),
             ours: BTreeSet::new(),
         }
@@ -79,7 +87,8 @@ impl Checker {
             let is_saved = synced.windows(document.len()).any(|bytes| bytes == document);
             assert!(is_saved, "{key} is written before its old document is on disk");
         }
-        if after.len() < before.len() && !self.deletes_extra && !takes_two_steps(&before[0]) {
+        let may_delete = self.deletes_extra && (self.extra.contains(key) || !after.is_empty());
+        if after.len() < before.len() && !may_delete && !takes_two_steps(&before[0]) {
             assert!(removed().any(|it| self.ours.contains(it)), "{key} is deleted without leave");
             self.reached.insert(Rare::InsertTakenBack);
         }
@@ -87,6 +96,16 @@ impl Checker {
             true => _ = self.reached.insert(Rare::FirstStepTakenBack),
             false => self.ours.extend(after.iter().cloned()),
         }
+    }
+
+    /// Where nobody else writes, the write after the first of two steps must be the second.
+    pub fn check_steps(&mut self, Change { key, after, .. }: &Change) {
+        assert!(
+            self.gap.take().is_none_or(|gap| gap == *key),
+            "{key} is written between two steps"
+        );
+        let is_first = self.phase == Phase::Repair && after.is_empty() && !self.extra.contains(key);
+        self.gap = is_first.then(|| key.clone());
     }
 
     /// Once the copier has caught up, no key may differ unless the run said so, for a true reason.
@@ -104,6 +123,10 @@ impl Checker {
                 (_, Company::Application) => held == wanted || held == self.theirs.get(key),
                 (Outcome::Done(_) | Outcome::Unneeded, _) => held == wanted,
                 (Outcome::Left(Reason::NeedsDelete), Company::Copier) => !self.deletes_extra,
+                (Outcome::Left(Reason::NotListedAsExtra), Company::Copier) => {
+                    self.reached.insert(Rare::NotListedAsExtra);
+                    !self.extra.contains(key)
+                }
                 // Nothing stale of our own may be passed off as somebody else's.
                 (Outcome::Left(Reason::Unlisted), Company::Copier) => {
                     held == wanted || !held.is_some_and(|held| self.ours.contains(&held[0]))

@@ -121,6 +121,11 @@ impl Simulation {
             if world.company != Company::Copier {
                 world.checker.check_undo(&world.target, &outcomes, world.company);
             }
+            // A copier now writes what the repair did. The next undo must not take that back.
+            if world.company == Company::Nobody {
+                world.target = world.source.clone();
+                world.checker.expect_back(world.source.clone());
+            }
         }
         self.world.0.lock().checker.reached.clone()
     }

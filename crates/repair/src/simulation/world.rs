@@ -114,6 +114,9 @@ impl World {
             world.plant(n);
         }
         world.checker.expect_back(world.target.clone());
+        let is_extra =
+            |(key, held): &(&Value, &Documents)| held.len() > 1 || !world.source.contains_key(key);
+        world.checker.extra = world.target.iter().filter(is_extra).map(|it| it.0.clone()).collect();
         world
     }
 
@@ -121,7 +124,7 @@ impl World {
         let (key, has_constraints) = (Value::of(n), self.company == Company::Nobody);
         let source = vec![self.document(&key, n, 2 * n)];
         // The target's document can have the unique value that the source's next one needs.
-        let is_in_the_way = self.rng.bool() && !is_large(n) && !is_large(n + 1);
+        let is_in_the_way = self.rng.bool();
         let u = if is_in_the_way { 2 * (n + 1) } else { 2 * n + 1 };
         let other = self.document(&key, n, u);
         let (source, target_key, target) = match self.rng.u8(..5) {
@@ -162,15 +165,14 @@ impl World {
                 .push(line(key, if self.target.contains_key(key) { "changed" } else { "missing" }));
             lines.last_mut().unwrap()["fields"] = json!(self.target.get(key).map(|_| &fields));
         }
-        let is_extra =
-            |(key, held): &(&Value, &Documents)| held.len() > 1 || !self.source.contains_key(key);
-        lines.extend(self.target.iter().filter(is_extra).map(|(key, _)| line(key, "extra")));
+        lines.extend(self.checker.extra.iter().map(|key| line(key, "extra")));
         lines.iter().map(|line| format!("{line}\n")).collect()
     }
 
     /// Starts a process, which may be killed.
     pub fn start(&mut self, phase: Phase) {
         self.checker.phase = phase;
+        self.checker.gap = None;
         self.steps_left = if self.rng.u8(..3) == 0 { u32::MAX } else { self.rng.u32(1..60) };
     }
 
@@ -239,6 +241,9 @@ impl World {
         } else if added.any(|it| is_duplicate(&self.target, &change.key, it)) {
             return Fate::Refused(Reason::Duplicate(None));
         }
+        if is_constrained {
+            self.checker.check_steps(change);
+        }
         self.checker.check_write(change, &self.disk[..self.synced]);
         put(&mut self.target, &change.key, change.after.clone());
         Fate::Made
@@ -283,17 +288,24 @@ impl Writer for Shared {
         Ok(if is_large && !change.after.is_empty() { Method::InTwoSteps } else { Method::AtOnce })
     }
 
-    fn write(&self, changes: &[Change]) -> Result<Vec<Fate>> {
-        let fates = changes.iter().map(|change| Ok(self.after_a_step()?.apply(change)));
+    fn write(&self, changes: &[Change], fates: &mut [Fate]) -> Result<()> {
         let (is_lost, reached) = {
             let world = &mut *self.0.lock();
             let is_lost = world.lost_replies < 3 && world.rng.u8(..8) == 0;
             world.lost_replies = if is_lost { world.lost_replies + 1 } else { 0 };
             (is_lost, if is_lost { world.rng.usize(..=changes.len()) } else { changes.len() })
         };
-        let fates = fates.take(reached).collect::<Result<Vec<_>>>()?;
-        drop(self.after_a_step()?);
-        if is_lost { Err(Transient("the connection was lost".into()).into()) } else { Ok(fates) }
+        for (change, fate) in changes.iter().zip(&mut *fates).take(reached) {
+            *fate = self.after_a_step()?.apply(change);
+        }
+        let mut world = self.after_a_step()?;
+        if !is_lost {
+            return Ok(());
+        }
+        // Some replies came before the loss, and some changes were never sent.
+        let in_doubt = world.rng.usize(..=reached)..world.rng.usize(reached..=changes.len());
+        fates[in_doubt].fill(Fate::Unknown);
+        Err(Transient("the connection was lost".into()).into())
     }
 }
 

@@ -22,8 +22,12 @@ const TABLES: &str = "
     BEGIN;
     CREATE TABLE changes (
         position INTEGER PRIMARY KEY, place, key, offset, length, after, is_insert, is_certain
-    );";
-const INDEXES: &str = "
+    );
+    CREATE TABLE undone (place, key, until, PRIMARY KEY (place, key));";
+const FINISH: &str = "
+    DELETE FROM changes WHERE position < (
+        SELECT until FROM undone WHERE place = changes.place AND key = changes.key
+    );
     CREATE INDEX by_key ON changes (place, key);
     CREATE INDEX by_pass ON changes (place, is_insert);
     COMMIT;";
@@ -31,7 +35,7 @@ const IN_DOUBT: &str = "UPDATE changes SET is_certain = FALSE WHERE position >= 
 /// A page of keys ends once they take this many bytes.
 const PAGE_BYTES: usize = 4 << 20;
 
-/// The changes that were made, or may have been.
+/// The changes that were made, or may have been, and that no undo has taken back.
 pub struct History {
     sql: Mutex<Connection>,
     /// The number that stands for each collection in the index.
@@ -92,13 +96,24 @@ impl History {
         Ok(())
     }
 
+    /// Leaves out the changes so far under some keys.
+    pub fn forget(&mut self, place: &Place, keys: &[Value<&[u8]>]) -> Result<()> {
+        let place = self.places.get(place).context("it has an undo of no changes")?;
+        let mut insert =
+            self.sql.get_mut().prepare_cached("REPLACE INTO undone VALUES (?, ?, ?)")?;
+        for key in keys {
+            insert.execute((place, key.owned(), self.changes))?;
+        }
+        Ok(())
+    }
+
     /// Makes it ready for questions, once the whole file has been read.
     pub fn finish(&mut self) -> Result<()> {
         let sql = self.sql.get_mut();
         for (_, positions) in self.open_batches.drain() {
             sql.prepare_cached(IN_DOUBT)?.execute([positions.start, positions.end])?;
         }
-        Ok(sql.execute_batch(INDEXES)?)
+        Ok(sql.execute_batch(FINISH)?)
     }
 
     pub fn places(&self) -> impl Iterator<Item = &Place> {

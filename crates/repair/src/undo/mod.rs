@@ -14,7 +14,7 @@ mod tests;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use bsonhash_verify::model::Namespace;
+use bsonhash_verify::model::{Namespace, Value};
 
 pub use self::disk::{Access, Disk};
 use self::frames::Frames;
@@ -74,6 +74,7 @@ impl UndoFile {
                 _ if !has_target => bail!(frames::damaged_at(offset)),
                 Record::Changes(place, changes) => history.add(Batch(offset), place, &changes)?,
                 Record::Fates(batch, fates) => history.conclude(batch, fates)?,
+                Record::Undone(place, keys) => history.forget(&place, &keys)?,
             }
             Ok(())
         })?;
@@ -92,6 +93,11 @@ impl UndoFile {
     /// Notes which changes of a batch were made. Until then, any of them may have been.
     pub fn conclude<'a>(&self, batch: Batch, fates: impl Iterator<Item = &'a Fate>) -> Result<()> {
         self.frames.append(&records::fates(batch, fates)).map(drop)
+    }
+
+    /// Notes that some keys are back, so that no later undo takes back their changes again.
+    pub fn mark_undone(&self, place: &Place, keys: &[Value]) -> Result<()> {
+        self.frames.append(&records::undone(place, keys)).map(drop)
     }
 
     /// The collections that earlier runs have written to.

@@ -21,6 +21,8 @@ pub enum Record<'a> {
     Target(Target),
     Changes(Place, Vec<Saved<'a>>),
     Fates(Batch, &'a [u8]),
+    /// The keys that an undo has put back.
+    Undone(Place, Vec<Value<&'a [u8]>>),
 }
 
 /// A change as the file has it.
@@ -53,12 +55,20 @@ pub fn changes(place: &Place, changes: &[&Change]) -> Vec<u8> {
             ("after", binary(digest(&change.after).into())),
         ])
     });
+    of_place("changes", place, ("changes", raw::array(saved)))
+}
+
+pub fn undone(place: &Place, keys: &[Value]) -> Vec<u8> {
+    of_place("undone", place, ("keys", raw::array(keys.iter().map(Value::borrowed))))
+}
+
+fn of_place(record: &str, place: &Place, list: (&str, Value)) -> Vec<u8> {
     let fields = [
-        ("record", Value::of("changes")),
+        ("record", Value::of(record)),
         ("database", Value::of(&*place.name.database)),
         ("collection", Value::of(&*place.name.collection)),
         ("uuid", Value::of(&*place.uuid)),
-        ("changes", raw::array(saved)),
+        list,
     ];
     raw::object(fields).bytes
 }
@@ -99,18 +109,22 @@ impl<'a> Record<'a> {
     pub fn parse(payload: &'a [u8]) -> Result<Self> {
         let string = |name| text(field(payload, name)?);
         let items = |name| anyhow::Ok(elements(field(payload, name)?.bytes)?);
+        let place = || {
+            let name = Namespace::new(&string("database")?, &string("collection")?);
+            anyhow::Ok(Place { name, uuid: string("uuid")? })
+        };
         Ok(match &*string("record")? {
             "target" => Self::Target(Target {
                 description: string("description")?,
                 names: items("names")?.map(|name| text(name?.into())).collect::<Result<_>>()?,
             }),
             "changes" => {
-                let name = Namespace::new(&string("database")?, &string("collection")?);
                 let changes = items("changes")?.map(|item| Saved::parse(item?.value, payload));
-                Self::Changes(
-                    Place { name, uuid: string("uuid")? },
-                    changes.collect::<Result<_>>()?,
-                )
+                Self::Changes(place()?, changes.collect::<Result<_>>()?)
+            }
+            "undone" => {
+                let keys = items("keys")?.map(|key| Ok(key?.into()));
+                Self::Undone(place()?, keys.collect::<Result<_>>()?)
             }
             "fates" => {
                 let offset = field(payload, "of")?.integer().context("an offset is no number")?;

@@ -73,6 +73,18 @@ fn a_write_that_a_copier_made_first_is_not_undone() {
 }
 
 #[test]
+fn an_undo_stops_at_what_an_earlier_one_put_back() {
+    let (_folder, path) = written(&[(1, 2, Some(Fate::Made))]);
+    let open = || UndoFile::open(&path, Access::Append, &target("new")).unwrap();
+    open().mark_undone(&place(), &[Value::of(1)]).unwrap();
+    assert_eq!(original(&path, 2), None);
+    let (before, after) = (version(2), version(3));
+    let change = Change { key: Value::of(1), before, after, is_restoring: false };
+    open().save(&place(), &[&change]).unwrap();
+    assert_eq!(original(&path, 3), Some(version(2)));
+}
+
+#[test]
 fn a_file_reads_up_to_any_torn_end() {
     let (_folder, path) = written(&[(1, 2, None), (2, 3, None)]);
     let whole = fs::read(&path).unwrap();

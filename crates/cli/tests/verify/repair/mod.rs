@@ -172,9 +172,10 @@ fn nothing_is_written_or_deleted_unless_that_is_asked_for() {
     let saved = fs::read(job.undo_file()).unwrap();
     job.undo(&[]).exits(1).says("would put back 3 documents");
     case.verify(&[]).is_same();
+    assert!(fs::read(job.undo_file()).unwrap() == saved);
     job.undo(&["--apply"]).exits(0);
     job.undo(&["--apply"]).exits(0).says("Nothing was written");
-    assert!(contents(&case.target) == planted && fs::read(job.undo_file()).unwrap() == saved);
+    assert!(contents(&case.target) == planted);
 }
 
 #[test]
@@ -186,6 +187,22 @@ fn an_undo_leaves_what_has_changed_since() {
         job.undo(&["--apply"]).exits(1).says(r#"{"$numberInt":"1"} is left: it has changed since"#);
         case.verify(&[]).expect(&["c changed 1", "c changed 2", "c extra 10"]);
     }
+}
+
+#[test]
+fn a_finished_undo_is_not_replayed() {
+    let case = with_one_of_each(Case::new("undo_twice"));
+    let job = Job::of(&case);
+    job.apply().exits(0);
+    job.undo(&["--apply"]).exits(0);
+    // A copier brings the same documents.
+    case.target.collection("c").delete_many(doc! {}).run().unwrap();
+    case.target.insert("c", numbered(10));
+    case.source.insert("c", numbered(12).skip(11));
+    fs::copy(Job::of(&case).diff_file(), job.diff_file()).unwrap();
+    job.apply().exits(0);
+    job.undo(&["--apply"]).exits(0).says("Put back 1 document");
+    case.verify(&[]).expect(&["c missing 11"]);
 }
 
 #[test]

@@ -48,6 +48,51 @@ fn a_document_that_was_deleted_for_a_refused_one_is_put_back() {
 }
 
 #[test]
+fn no_other_document_takes_a_unique_value_between_two_steps() {
+    let case = Case::between(&OLD, &STOCK, "repair_gap");
+    case.both(|side| index(side, "c", doc! { "name": "u", "key": { "u": 1 }, "unique": true }));
+    case.source.insert("c", [rawdoc! { "_id": 1, "u": 2, "$x": 1 }, rawdoc! { "_id": 2, "u": 1 }]);
+    case.target.insert("c", [rawdoc! { "_id": 1, "u": 1, "$x": 1 }, rawdoc! { "_id": 3, "u": 2 }]);
+    let (job, planted) = (Job::of(&case), contents(&case.target));
+    job.run(&["--apply"]).exits(1).says("Left: 3 documents");
+    assert!(contents(&case.target) == planted);
+    check_round_trip(&case);
+}
+
+#[test]
+fn only_what_is_listed_as_extra_is_deleted() {
+    let case = with_one_of_each(Case::new("repair_not_extra"));
+    let job = Job::of(&case);
+    case.target.insert("c", numbered(2).skip(1));
+    case.source.delete("c", 1);
+    case.source.delete("c", 2);
+    job.apply().exits(1).says("does not list it as extra").says("verify again");
+    case.verify(&[]).expect(&["c extra 1", "c extra 2"]);
+}
+
+#[test]
+fn a_write_that_was_denied_is_not_undone() {
+    for target in [stock().standalone().unwrap(), stock().replica_set(1).unwrap()] {
+        let case = Case::between(&OLD, &target, "repair_denied").filled(5);
+        case.target.delete("c", 4);
+        (0..2).for_each(|id| case.target.set("c", id, doc! { "n": -1 }));
+        let job = Job::of(&case);
+        // The replacements are denied, and the insert is never sent.
+        case.target.admin(doc! {
+            "configureFailPoint": "failCommand",
+            "mode": { "times": 1 },
+            "data": { "failCommands": ["update"], "errorCode": 13 },
+        });
+        job.apply().exits(2).says("missing privilege");
+        case.target.collection("c").delete_many(doc! {}).run().unwrap();
+        case.target.insert("c", numbered(5));
+        job.undo(&["--apply"]).exits(0).says("Nothing was written");
+        case.verify(&[]).is_same();
+        case.source.database.drop().run().unwrap();
+    }
+}
+
+#[test]
 fn the_source_is_never_written_to() {
     let case = with_one_of_each(Case::new("repair_itself"));
     let (job, source) = (Job::of(&case), contents(&case.source));
@@ -106,7 +151,7 @@ fn what_cannot_be_repaired_exactly_is_refused_by_name() {
     case.both(create_time_series);
     case.both(|side| side.run(doc! { "create": "capped", "capped": true, "size": 4096 }));
     case.source.insert("series", [measurement(1, 1)]);
-    for collection in ["capped", "dropped"] {
+    for collection in ["capped", "dropped", "enxcol_.c.esc"] {
         case.source.insert(collection, numbered(2));
         case.target.insert(collection, numbered(1));
     }
@@ -116,6 +161,7 @@ fn what_cannot_be_repaired_exactly_is_refused_by_name() {
     job.apply()
         .exits(1)
         .says("repair_kinds.capped is refused: it is capped")
+        .says("repair_kinds.enxcol_.c.esc is refused: it holds the state of Queryable")
         .says("repair_kinds.series is refused: it is a time series")
         .says("repair_kinds.dropped is refused: the target lacks it");
     assert!(contents(&case.target) == planted);
@@ -183,4 +229,46 @@ fn the_printed_commands_put_the_definitions_right() {
     run_printed_commands(&outcome, &case.target);
     case.verify(&[]).is_same();
     job.run(&[]).exits(1).says("both sides have it now").never_says("runCommand");
+}
+
+#[test]
+fn indexes_are_dropped_first_and_by_their_whole_names() {
+    let case = Case::new("repair_index_names");
+    let create = |side: &Place, name: &str, field: &str| {
+        index(side, "c", doc! { "name": name, "key": { field: 1 } });
+    };
+    case.both(|side| create(side, "k", "k"));
+    for (name, field) in [("k: 2", "b"), ("a_1", "a"), ("p", "p"), ("q", "q")] {
+        create(&case.source, name, field);
+    }
+    for (name, field) in [("z", "a"), ("p", "q"), ("q", "p")] {
+        create(&case.target, name, field);
+    }
+    let outcome = Job::of(&case).run(&[]);
+    outcome.exits(1).says("index k: 2 differs").never_says(r#""index":"k""#);
+    run_printed_commands(&outcome, &case.target);
+    case.verify(&[]).is_same();
+}
+
+#[test]
+fn a_printed_view_reads_the_renamed_collection() {
+    let case = Case::new("repair_views");
+    let view = |side: &Place, name: &str, on: &str, limit: i32| {
+        side.run(doc! { "create": name, "viewOn": on, "pipeline": [{ "$limit": limit }] });
+    };
+    case.source.insert("x", numbered(1));
+    case.target.insert("y", numbered(1));
+    view(&case.source, "altered", "x", 1);
+    view(&case.target, "altered", "y", 2);
+    let rename = ["--rename=repair_views.x=repair_views.y"];
+    let repair = || Job::new(&case.source.uri, &case.target.uri, &rename).apply();
+    run_printed_commands(&repair(), &case.target);
+    case.verify(&rename).is_same();
+
+    // The diff file only shows the rename once it lists the collection.
+    view(&case.source, "lacking", "x", 1);
+    repair().says("change viewOn if that collection was renamed");
+    case.target.delete("y", 0);
+    run_printed_commands(repair().never_says("change viewOn"), &case.target);
+    case.verify(&rename).is_same();
 }

@@ -24,6 +24,11 @@ fn check_cluster(cluster: &Deployment, version: &str) {
     plant_oddities(&case, version);
     case.source.insert("unsharded", [placed(1, 1, 1), placed(2, 1, 1)]);
     case.target.insert("unsharded", [placed(2, 2, 2), placed(3, 2, 2)]);
+    let mut job = Job::of(&case);
+    for part in cluster.shards.iter().chain(cluster.config.as_deref()) {
+        job.target = Place::new(part, case.target.name()).uri;
+        job.apply().exits(2).says("give the address of the cluster's mongos");
+    }
     check_round_trip(&case);
 
     Job::of(&case).run(&["--apply"]).exits(1).says("--delete-extra would delete");

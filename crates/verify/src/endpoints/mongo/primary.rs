@@ -47,6 +47,14 @@ impl Primary {
         self.0.connection.is_router()
     }
 
+    /// Whether it is a shard or a config server, reached without a mongos.
+    pub fn is_part_of_cluster(&self) -> bool {
+        // The greeting needs no privilege. A config server's has the first of these fields, a shard's
+        // before 5.0 the second, and a later shard's the third.
+        let marks = ["configsvr", "$configServerState", "isImplicitDefaultMajorityWC"];
+        !self.is_router() && marks.iter().any(|mark| self.0.connection.hello.contains_key(mark))
+    }
+
     /// Whether it is a lone server, outside any replica set.
     pub fn is_standalone(&self) -> bool {
         self.0.feed().is_none()
