@@ -22,6 +22,5 @@ mod undo;
 mod undoing;
 
 pub use self::passes::Control;
-pub use self::refusals::LeftOut;
 pub use self::repairing::Repair;
 pub use self::undoing::Undo;

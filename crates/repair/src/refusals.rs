@@ -2,18 +2,8 @@
 
 use bsonhash_verify::endpoint::{Content, Metadata};
 use bsonhash_verify::endpoints::is_user_database;
-use bsonhash_verify::model::{Aspect, Sides, Value};
+use bsonhash_verify::model::{Aspect, LeftOut, Sides, Value};
 use bsonhash_verify::suspects::Lookup;
-
-/// What the run that wrote the diff file left out of a collection's documents. The file itself does
-/// not say.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct LeftOut {
-    /// Whether it ignored a field.
-    pub ignores_fields: bool,
-    /// Whether it compared only the documents that match a query.
-    pub has_filter: bool,
-}
 
 /// One of a collection's options, such as `capped`, unless it is at its default.
 pub fn option<'a>(metadata: &'a Metadata, name: &str) -> Option<&'a Value> {

@@ -6,14 +6,14 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use bsonhash_verify::endpoint::Endpoint;
 use bsonhash_verify::endpoints::Primary;
-use bsonhash_verify::model::{Namespace, Sides, Value};
+use bsonhash_verify::model::{LeftOut, Namespace, Sides, Value};
 use bsonhash_verify::suspects::{Finder, Listed, Lookup, Suspects};
 
 use crate::definitions;
 use crate::goals::AsOnSource;
 use crate::mongo::Deployment;
 use crate::passes::{self, Control};
-use crate::refusals::{self, LeftOut};
+use crate::refusals;
 use crate::report::{CollectionReport, Observer, Outcome, Tally};
 use crate::rounds::Rounds;
 use crate::undo::{Access, UndoFile};
@@ -30,8 +30,8 @@ pub struct Repair<'a> {
     pub undo_file: Option<&'a Path>,
     /// Whether a document that only the target has is deleted.
     pub deletes_extra: bool,
-    /// What was left out of the comparison of a collection, by its name on the source.
-    pub left_out: &'a dyn Fn(&Namespace) -> LeftOut,
+    /// What the comparison left out, beyond what the diff file records.
+    pub left_out: LeftOut,
 }
 
 impl Repair<'_> {
@@ -53,6 +53,13 @@ impl Repair<'_> {
 
     fn open(&self) -> Result<Vec<(&Listed, Sides<Lookup<'_>>)>> {
         let endpoints = Sides { source: self.source, target: self.target.endpoint() };
+        let described = endpoints.map(|_, endpoint| endpoint.describe());
+        ensure!(
+            described.source == described.target || !self.suspects.has_source(&described.target),
+            "the diff file was made with {} as its source, and the source is never written to; give \
+             the source first and the target second",
+            described.target
+        );
         let mut finders = Sides::new(|side| Finder::new(endpoints[side], side));
         let mut collections = Vec::new();
         for listed in self.suspects.collections() {
@@ -110,7 +117,7 @@ impl Repair<'_> {
         if listed.keys == 0 {
             return Ok(report);
         }
-        if let Some(why) = refusals::of_comparing(both, (self.left_out)(&listed.names.source)) {
+        if let Some(why) = refusals::of_comparing(both, self.left_out.or(listed.left_out)) {
             let tally = Tally { left: listed.keys, ..Tally::default() };
             return Ok(CollectionReport { tally, refusal: Some(why), ..report });
         }

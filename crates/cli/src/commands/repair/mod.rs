@@ -55,27 +55,14 @@ impl Repair {
             &*dump
         };
         let suspects = Suspects::read(diff_file)?;
-        let (from, to) = (source.describe(), target.endpoint().describe());
-        ensure!(
-            from == to || !suspects.has_source(&to),
-            "the diff file was made with {to} as its source, and the source is never written to; \
-             give the source first and the target second"
-        );
-        printer.begin(Some(&from), &to)?;
+        printer.begin(Some(&source.describe()), &target.endpoint().describe())?;
         let repair = bsonhash_repair::Repair {
             source,
             target: &target,
             suspects: &suspects,
             undo_file: self.undo_file.as_deref().filter(|_| self.apply),
             deletes_extra: self.delete_extra,
-            left_out: &|name| {
-                let listed = suspects.collections().iter().filter(|it| it.names.source == *name);
-                let all = listed.fold(self.left_out(), |all, it| all.or(it.left_out));
-                bsonhash_repair::LeftOut {
-                    ignores_fields: all.ignores_fields,
-                    has_filter: all.has_filter,
-                }
-            },
+            left_out: self.left_out(),
         };
         self.controlled(printer, |control| repair.run(control))
     }
