@@ -8,10 +8,11 @@ use anyhow::{Context, Result};
 
 use super::documents::{self, Hashes, Purpose};
 use super::explain::Disagreement;
+use super::pieces::Piece;
 use super::replicas::Replicas;
 use super::settle::{Holdings, Outcome, confirmations};
 use super::vote::agree;
-use crate::endpoint::{Entry, Part};
+use crate::endpoint::Entry;
 use crate::guard::Guard;
 use crate::model::Code;
 use crate::model::report::Tally;
@@ -23,16 +24,20 @@ const RESCANS: u32 = 4;
 
 /// Checks that the ranges of a collection have covered all of it, in the cheapest way that works.
 pub fn check(replicas: &Replicas) -> Result<()> {
-    let is_covered = !Guard::MembersCoverage.is_on()
-        || !replicas.has_documents_to_compare()
-        || ranges_add_up(replicas)
-        || counts_agree(replicas);
-    if !is_covered {
+    let was_cut = replicas.findings.lock().was_cut;
+    if !was_cut || !Guard::MembersCoverage.is_on() || !replicas.has_documents_to_compare() {
+        return Ok(());
+    }
+    // No count is kept of what a filter selects, and a query for all of that could not be paced.
+    if replicas.reading.filter.is_some() {
+        let text = "under a filter, it was not searched for documents that an _id index lacks";
+        replicas.remark(Code::NotCompared, text);
+    } else if !ranges_add_up(replicas) && !counts_agree(replicas) {
         let text = "it was also read in stored order, to find documents that an _id index lacks";
         replicas.remark(Code::ReadTwice, text);
         let Tally { missing, extra, changed, .. } = replicas.findings.lock().differences;
         let purpose = if missing + extra + changed > 0 { Purpose::Unindexed } else { Purpose::All };
-        documents::compare_entries(replicas, &Part::WHOLE, purpose, &|_| ())?;
+        documents::compare_entries(replicas, &Piece::whole(replicas), purpose, &|_| ())?;
     }
     Ok(())
 }
@@ -59,10 +64,10 @@ fn ranges_add_up(replicas: &Replicas) -> bool {
 /// counts as many on every member, and as many as its index has.
 fn counts_agree(replicas: &Replicas) -> bool {
     let found = replicas.findings.lock().differences;
-    if found.missing + found.extra > 0 || documents::exceeds_rate_limit(replicas) {
+    if found.missing + found.extra > 0 {
         return false;
     }
-    let counts = replicas.read_snapshot(|member, table| {
+    let counts = replicas.read_whole_at_snapshot(|member, table| {
         let count = table.served().context("it is not on a server")?.count_without_index()?;
         replicas.roster.pay(member, count);
         Ok((count, table.count()?))
@@ -119,7 +124,7 @@ impl Doubts {
     /// The doubts that another scan and lookup leave as they were.
     fn rescan(self, replicas: &Replicas) -> Result<Self> {
         let (mut earlier, mut left) = (self.keys.finish()?, Self::default());
-        let scans = documents::scan(replicas, &Part::WHOLE, &|_| ()).members;
+        let scans = documents::scan(replicas, &Piece::whole(replicas), &|_| ()).members;
         documents::each_batch_of_disagreements(&scans, |batch| {
             let mut repeated = Vec::new();
             for seen in batch {

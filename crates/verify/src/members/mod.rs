@@ -6,7 +6,7 @@
 //! 1. The `roster` waits until every member has caught up, and gives up on those that do not.
 //! 2. The members' catalogs are listed (`catalog`). Each collection is opened (`replicas`), and its
 //!    `definitions` are compared.
-//! 3. Its `documents` are compared in pieces, each at a fresh cluster time on every member.
+//! 3. Its `documents` are compared in `pieces`, each at a fresh cluster time on every member.
 //! 4. The catalogs are listed again, and the findings go to [`crate::model::verdict`] (`report`).
 //!
 //! Some reads cannot be made at a cluster time: those of definitions, and of whatever a server
@@ -17,6 +17,8 @@ mod coverage;
 mod definitions;
 mod documents;
 mod explain;
+mod order;
+mod pieces;
 mod replica_set;
 mod replicas;
 pub mod report;
@@ -105,14 +107,16 @@ fn check_set(context: &Context, set: &ReplicaSet) -> Result<SetReport> {
 
     let documents = collections.iter().map(Replicas::documents_on_all_members).sum();
     context.observer.planned(documents);
-    let plans = roster.share(&collections, |replicas| Ok(documents::plan(replicas)))?;
-    let mut pieces = Vec::new();
-    for (replicas, parts) in collections.iter().zip(&plans) {
-        pieces.extend(parts.iter().map(|part| (replicas, part)));
+    let plans = roster.share(&collections, |replicas| Ok(pieces::plan(replicas)))?;
+    let mut planned = Vec::new();
+    for (replicas, plan) in collections.iter().zip(&plans) {
+        planned.extend(plan.iter().map(|piece| (replicas, piece)));
     }
-    roster.share(&pieces, |(replicas, part)| documents::compare(replicas, part))?;
-    let in_ranges = collections.iter().zip(&plans).filter(|(_, parts)| parts.len() > 1);
-    roster.share(&Vec::from_iter(in_ranges), |(replicas, _)| coverage::check(replicas))?;
+    roster.share(&planned, |(replicas, piece)| {
+        let pieces = pieces::refine(replicas, piece);
+        pieces.iter().try_for_each(|piece| documents::compare(replicas, piece))
+    })?;
+    roster.share(&collections, coverage::check)?;
 
     let redefined = catalog.redefined(&roster, &mut remarks);
     Ok(SetReport::new(&roster, collections, &redefined, remarks))

@@ -1,6 +1,6 @@
 //! A replica set as the check is given it, and what it asks of each member.
 
-use anyhow::Result;
+use anyhow::{Error, Result};
 use serde::Serialize;
 
 use crate::endpoint::Endpoint;
@@ -52,6 +52,9 @@ pub trait Server: Send + Sync {
 
     /// How far it has replicated. This fails unless it is a primary or a secondary.
     fn position(&self) -> Result<Position>;
+
+    /// Whether one of its reads failed because its history no longer reaches back to the snapshot.
+    fn is_snapshot_too_old(&self, error: &Error) -> bool;
 }
 
 /// How far a member has replicated.

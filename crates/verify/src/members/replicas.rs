@@ -1,15 +1,18 @@
 //! One collection, open on every member that has it, and what has been found in it so far.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
 
+use super::pieces;
 use super::report::MemberDifference;
 use super::roster::{ByMember, MemberId, Roster};
 use super::settle::{Observed, Outcome};
 use super::vote::{Dissent, dissents};
-use crate::endpoint::{Content, Facts, Listing, Reading, Table};
+use crate::endpoint::{Content, Facts, Listing, Part, Reading, Table};
 use crate::guard::Guard;
 use crate::model::acceptance::PropertyDifference;
 use crate::model::report::{Difference, Kind, Tally};
@@ -25,6 +28,16 @@ pub struct Replicas<'a> {
     pub listings: ByMember<&'a Listing>,
     pub tables: ByMember<Box<dyn Table + 'a>>,
     pub findings: Mutex<Findings>,
+    size: Mutex<Size>,
+    /// Set once a snapshot read of all of it has outlasted a member's history.
+    outlasts_history: AtomicBool,
+}
+
+/// How much a collection holds, whatever the filter.
+#[derive(Clone, Copy, Default)]
+pub struct Size {
+    pub documents: u64,
+    pub bytes: u64,
 }
 
 #[derive(Default)]
@@ -35,6 +48,8 @@ pub struct Findings {
     pub failures: ByMember<String>,
     /// How many documents the pieces had.
     pub documents: ByMember<u64>,
+    /// Whether it was cut into ranges.
+    pub was_cut: bool,
     /// Whether some documents were read at no one cluster time.
     pub was_read_live: bool,
     /// The members that differ from a majority.
@@ -57,6 +72,8 @@ impl<'a> Replicas<'a> {
             listings: ByMember::new(),
             tables: ByMember::new(),
             findings: Mutex::default(),
+            size: Mutex::default(),
+            outlasts_history: AtomicBool::new(false),
         };
         let (Outcome::Agreed(listed) | Outcome::Different(listed)) = listed else {
             return Ok(replicas);
@@ -102,9 +119,29 @@ impl<'a> Replicas<'a> {
 
     /// Opens it afresh on some members.
     pub fn open_tables(&self, members: &[MemberId]) -> ByMember<Box<dyn Table + 'a>> {
-        self.without_failures(self.roster.ask(members, |member, server| {
-            server.endpoint().open(self.listings[&member], &self.reading)
-        }))
+        self.open_for(members, &self.reading)
+    }
+
+    /// The same with no filter, to find bounds among all its keys.
+    pub fn open_unfiltered(&self, members: &[MemberId]) -> ByMember<Box<dyn Table + 'a>> {
+        self.open_for(members, &Reading { filter: None, ..self.reading.clone() })
+    }
+
+    fn open_for(&self, members: &[MemberId], reading: &Reading) -> ByMember<Box<dyn Table + 'a>> {
+        let tables = self.without_failures(self.roster.ask(members, |member, server| {
+            server.endpoint().open(self.listings[&member], reading)
+        }));
+        let mut size = self.size.lock();
+        for facts in tables.values().map(|table| table.facts()) {
+            size.documents = size.documents.max(facts.documents);
+            size.bytes = size.bytes.max(facts.bytes);
+        }
+        tables
+    }
+
+    /// The most that any member had when it was opened, at first or afresh. It never shrinks.
+    pub fn size(&self) -> Size {
+        *self.size.lock()
     }
 
     /// The members that it is still being compared on.
@@ -124,6 +161,11 @@ impl<'a> Replicas<'a> {
         self.tables.values().map(|table| table.facts())
     }
 
+    /// Whether the order of its documents counts.
+    pub fn keeps_order(&self) -> bool {
+        self.facts().all(|facts| facts.keeps_order)
+    }
+
     /// About how many documents will be read.
     pub fn documents_on_all_members(&self) -> u64 {
         if self.has_documents_to_compare() { self.facts().map(|it| it.documents).sum() } else { 0 }
@@ -134,15 +176,25 @@ impl<'a> Replicas<'a> {
     /// A server refuses a snapshot if its history does not reach back that far, if the collection
     /// was altered since, or for some kinds of collection. Any other failure shows again when the
     /// members are read live.
-    pub fn read_snapshot<T: Send>(
+    fn read_snapshot<T: Send>(
         &self,
+        is_whole: bool,
         read: impl Fn(MemberId, &dyn Table) -> Result<T> + Sync,
     ) -> Option<ByMember<T>> {
         for _ in 0..SNAPSHOT_TRIES {
+            if is_whole
+                && (self.outlasts_history.load(Relaxed) || pieces::is_too_large_at_once(self))
+            {
+                return None;
+            }
             let time = self.roster.snapshot_time()?;
-            let results = self.roster.ask(&self.members(), |member, _| {
+            let results = self.roster.ask(&self.members(), |member, server| {
                 let table = self.tables[&member].at(time)?.context("it has no snapshots")?;
-                read(member, &*table)
+                let result = read(member, &*table);
+                if is_whole && result.as_ref().is_err_and(|it| server.is_snapshot_too_old(it)) {
+                    self.outlasts_history.store(true, Relaxed);
+                }
+                result
             });
             let results = results.into_iter().map(|(member, result)| Ok((member, result?)));
             if let Ok(values) = results.collect::<Result<_>>() {
@@ -152,8 +204,16 @@ impl<'a> Replicas<'a> {
         None
     }
 
+    /// Reads the whole collection at one cluster time, unless that is known to take too long.
+    pub fn read_whole_at_snapshot<T: Send>(
+        &self,
+        read: impl Fn(MemberId, &dyn Table) -> Result<T> + Sync,
+    ) -> Option<ByMember<T>> {
+        self.read_snapshot(true, read)
+    }
+
     /// Reads every member as it is now, once they have all caught up.
-    pub fn read_live<T: Send>(
+    fn read_live<T: Send>(
         &self,
         read: impl Fn(MemberId, &dyn Table) -> Result<T> + Sync,
     ) -> Observed<T> {
@@ -163,12 +223,21 @@ impl<'a> Replicas<'a> {
         Observed { members: self.ask(&self.members(), read), is_snapshot }
     }
 
-    /// Reads every member at one cluster time if that is possible, and otherwise live.
+    /// Reads a few documents of every member: at one cluster time if possible, and otherwise live.
     pub fn read<T: Send>(
         &self,
         read: impl Fn(MemberId, &dyn Table) -> Result<T> + Sync,
     ) -> Observed<T> {
-        match self.read_snapshot(&read) {
+        self.read_part(&Part::Points(Vec::new()), read)
+    }
+
+    /// The same for a part, which can be the whole collection.
+    pub fn read_part<T: Send>(
+        &self,
+        part: &Part,
+        read: impl Fn(MemberId, &dyn Table) -> Result<T> + Sync,
+    ) -> Observed<T> {
+        match self.read_snapshot(*part == Part::WHOLE, &read) {
             Some(members) => Observed { members, is_snapshot: true },
             None => self.read_live(read),
         }

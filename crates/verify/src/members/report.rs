@@ -141,6 +141,12 @@ impl Report {
             never_compared: NEVER_COMPARED,
         }
     }
+
+    /// Adds remarks that concern no one set, and lets them bear on the verdict.
+    pub fn qualify(&mut self, remarks: &Remarks) {
+        self.remarks.extend(remarks.iter().cloned());
+        self.verdict = self.verdict.max(judge(remarks, Vec::new()).0);
+    }
 }
 
 impl SetReport {

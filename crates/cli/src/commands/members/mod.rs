@@ -78,7 +78,8 @@ impl Members {
             settings: &settings,
             catch_up_timeout: self.reading.stall_timeout,
         };
-        let report = check.run(&listener)?;
+        let mut report = check.run(&listener)?;
+        report.qualify(&found.recheck_shards());
         listener.finish(report)
     }
 

@@ -82,6 +82,12 @@ fn a_hidden_member_that_was_changed_is_the_odd_one_out() {
         r#"--filter={"_id": {"$lt": 100}}"#,
     ];
     expect(&members(&uri, &lenient), &[]);
+    let in_ranges = members(&uri, &[&lenient[..], &["--range-size=50"]].concat());
+    expect(in_ranges.says("under a filter, it was not searched"), &[]);
+    // This limit has the capped collection read live, and its order is then confirmed by rereading.
+    let live = members(&uri, &["--include=shop.log", "--rate-limit=8", "--workers=4"]);
+    expect(&live, &["log document order"]);
+    assert_eq!(collection(&live, "shop.log")["proved_by"], "equal_readings");
     let by_value =
         ["--include=shop.orders", "--ignore-metadata=indexes,options", "--numbers-by-value"];
     expect(

@@ -44,4 +44,17 @@ fn each_shard_is_compared_within_itself() {
     let outcome = members(&format!("{uri}&serverSelectionTimeoutMS=1000"), &[]);
     let states = [0, 1].map(|shard| &outcome.exits(2).report["replica_sets"][shard]["state"]);
     assert_eq!(states, ["same", "unchecked"]);
+
+    // The second shard leaves the cluster's list, and comes back while the first is being checked.
+    let shards = shop.client.database("config").collection::<Document>("shards");
+    let entry = shards.find_one(doc! { "_id": "shard1" }).run().unwrap().unwrap();
+    shards.delete_one(doc! { "_id": "shard1" }).run().unwrap();
+    let first = Place::at(&cluster.shards[0].nodes[0].uri(), "shop");
+    first.run(doc! { "profile": 2 });
+    std::thread::scope(|scope| {
+        let check = scope.spawn(|| members(&uri, &["--rate-limit=30"]));
+        first.wait_for_a_read_of("c");
+        shards.insert_one(entry).run().unwrap();
+        check.join().unwrap().exits(3).says("shard shard1 was added during the run");
+    });
 }

@@ -63,7 +63,7 @@ fn a_run_under_writes_outlasts_the_servers_history() {
     expect(&outcome, &[]);
     assert_eq!(collection(&outcome, "shop.c")["proved_by"], "cluster_time");
 
-    // One digest that outlasts the history is tried at a new time, and then read live.
+    // One digest that outlasts the history is read again live.
     let slow = r#"--filter={"$expr": {"$function": {"lang": "js", "args": ["$_id"],
         "body": "function(id) { if (id < 25) sleep(80); return true; }"}}}"#;
     let flags = ["--include=shop.c", slow, "-v"];

@@ -11,7 +11,7 @@ use bson::{Bson, Document, doc};
 use mongodb::options::{ClientOptions, ServerAddress};
 
 use super::connection::{Connection, RUNTIME, plain};
-use super::failure::advise_if_denied;
+use super::failure::{Refused, advise_if_denied};
 use super::{Deployment, MongoSettings, WIRE_VERSION_5_0, topology, uri};
 use crate::endpoint::Endpoint;
 use crate::endpoint::feed::Time;
@@ -22,6 +22,9 @@ use crate::runtime::{Machine, Runtime};
 /// How many servers are connected to at once.
 const CONNECTING: NonZeroUsize = NonZeroUsize::new(8).unwrap();
 
+/// A server's code for a snapshot that its history no longer reaches back to.
+const SNAPSHOT_TOO_OLD: i32 = 239;
+
 const SHARD_ADVICE: &str = "a shard's members do not know the users that were created through \
     mongos, so the URI's user must also exist on each shard";
 
@@ -31,6 +34,30 @@ pub struct ReplicaSets {
     pub sets: Vec<ReplicaSet>,
     /// The database in the URI's path.
     pub database: Option<String>,
+    /// The mongos that listed the shards, if the URI leads to a cluster.
+    router: Option<Deployment>,
+    shard_names: BTreeSet<String>,
+}
+
+impl ReplicaSets {
+    /// Lists a cluster's shards again, and gives what the report must say if they have changed.
+    /// Chunks may have moved to a new shard, whose members were not compared.
+    pub fn recheck_shards(&self) -> Remarks {
+        let mut remarks = Remarks::default();
+        let Some(router) = &self.router else { return remarks };
+        // The connection has been idle for the whole check, and may have been closed.
+        match list_shards(router).or_else(|_| list_shards(router)) {
+            Ok(shards) => {
+                for name in shard_names(&shards).symmetric_difference(&self.shard_names) {
+                    let change = if self.shard_names.contains(name) { "removed" } else { "added" };
+                    remarks
+                        .add(Code::Redefined, format!("shard {name} was {change} during the run"));
+                }
+            }
+            Err(error) => remarks.add_failure(&error.context("cannot list the shards again")),
+        }
+        remarks
+    }
 }
 
 /// Connects to every member that holds data. One that cannot be reached is listed with the reason.
@@ -41,21 +68,30 @@ pub fn connect_members(address: &str, settings: &MongoSettings) -> Result<Replic
     let connector = Connector { options: &options, settings };
     let seeds = connector.connect_all(options.hosts.iter().map(ServerAddress::to_string));
     let first = first_reached(&seeds)?;
-    let sets = if first.connection.is_router() {
-        let reply = first.connection.admin_command(doc! { "listShards": 1 });
-        let advice = "listing the shards takes the listShards action, which clusterMonitor has";
-        let reply = reply.map_err(|error| advise_if_denied(error, advice))?;
-        in_parallel(&Vec::from_iter(topology::documents(&reply, "shards")), |it| {
-            connector.shard(it)
-        })
-    } else {
-        let name = set_name(first).map(str::to_owned)?;
-        if let Some(wanted) = options.repl_set_name.as_ref().filter(|wanted| **wanted != name) {
-            bail!("the URI's replicaSet is {wanted}, and its hosts are members of {name}");
-        }
-        vec![connector.replica_set(&name, seeds)?]
-    };
-    Ok(ReplicaSets { sets, database: options.default_database.filter(|name| name != "admin") })
+    let database = options.default_database.clone().filter(|name| name != "admin");
+    if first.connection.is_router() {
+        let shards = list_shards(first)?;
+        let sets = in_parallel(&shards, |shard| connector.shard(shard));
+        let router = seeds.into_values().flatten().find(|server| server.connection.is_router());
+        return Ok(ReplicaSets { sets, database, router, shard_names: shard_names(&shards) });
+    }
+    let name = set_name(first).map(str::to_owned)?;
+    if let Some(wanted) = options.repl_set_name.as_ref().filter(|wanted| **wanted != name) {
+        bail!("the URI's replicaSet is {wanted}, and its hosts are members of {name}");
+    }
+    let sets = vec![connector.replica_set(&name, seeds)?];
+    Ok(ReplicaSets { sets, database, router: None, shard_names: BTreeSet::new() })
+}
+
+fn list_shards(router: &Deployment) -> Result<Vec<Document>> {
+    let reply = router.connection.admin_command(doc! { "listShards": 1 });
+    let advice = "listing the shards takes the listShards action, which clusterMonitor has";
+    let reply = reply.map_err(|error| advise_if_denied(error, advice))?;
+    Ok(topology::documents(&reply, "shards").cloned().collect())
+}
+
+fn shard_names(shards: &[Document]) -> BTreeSet<String> {
+    shards.iter().map(|shard| shard.get_str("_id").unwrap_or_default().into()).collect()
 }
 
 /// The outcome of connecting to each of some addresses.
@@ -240,5 +276,9 @@ impl Server for MemberServer {
 
     fn position(&self) -> Result<Position> {
         self.position_in(&self.deployment.connection.admin_command(doc! { "isMaster": 1 })?)
+    }
+
+    fn is_snapshot_too_old(&self, error: &Error) -> bool {
+        error.downcast_ref::<Refused>().is_some_and(|refused| refused.code == SNAPSHOT_TOO_OLD)
     }
 }

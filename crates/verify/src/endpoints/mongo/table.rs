@@ -82,6 +82,9 @@ impl Collection<'_> {
     /// the next attempt hashes in the client.
     pub fn hashing<T>(&self, read: impl FnOnce(Option<&Operator>) -> Result<T>) -> Result<T> {
         let Some(operator) = self.usable_operator() else { return read(None) };
+        let would_recur_in_client = |refused: &Refused| {
+            refused.is_about_access() || (self.snapshot.is_some() && refused.is_about_snapshot())
+        };
         read(Some(operator)).map_err(|error| {
             let (scope, why) = match error.downcast_ref::<Refused>() {
                 None if error.is::<WrongAnswer>() => {
@@ -91,7 +94,7 @@ impl Collection<'_> {
                     &self.deployment.hashed_here,
                     "a server does not have the $bsonHash operator".into(),
                 ),
-                Some(refused) if !refused.is_about_access() && !refused.is_about_snapshot() => (
+                Some(refused) if !would_recur_in_client(refused) => (
                     &*self.hashed_here,
                     format!("the server refused to hash (error {})", refused.code),
                 ),

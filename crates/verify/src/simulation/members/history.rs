@@ -17,6 +17,7 @@ const LAST_WRITE: u64 = START + 10_000;
 /// A collection: each document's key and its one other field.
 pub type Documents = BTreeMap<i32, i64>;
 
+#[derive(Default)]
 pub struct History {
     /// For each key, when it was written and what it became. `None` is a delete.
     pub oplog: BTreeMap<i32, Vec<(u64, Option<i64>)>>,
@@ -27,6 +28,12 @@ pub struct History {
     pub index_build: Option<u64>,
     /// When the collection is dropped.
     pub dropped: Option<u64>,
+    /// Whether the order of its documents counts: see [`Self::position`].
+    pub is_capped: bool,
+    /// Whether it cannot be read in ranges, like a time series' buckets.
+    pub lacks_key_order: bool,
+    /// Whether its documents take gigabytes, so that no snapshot may be held over all of them.
+    pub is_huge: bool,
 }
 
 #[derive(Default)]
@@ -67,6 +74,9 @@ impl History {
             window: [None, Some(5), Some(60), Some(300_000)][rng.usize(0..4)],
             index_build: moment(rng, 8),
             dropped: moment(rng, 15),
+            is_capped: rng.u8(0..8) == 0,
+            lacks_key_order: rng.u8(0..12) == 0,
+            is_huge: rng.u8(0..6) == 0,
         }
     }
 
@@ -87,6 +97,16 @@ impl History {
             };
         }
         documents
+    }
+
+    /// A key's place in stored order at a time. While writes go on, the oldest key is trimmed and
+    /// inserted again every so often.
+    pub fn position(&self, key: i32, time: u64) -> u64 {
+        let trimmed = if self.oplog.is_empty() { 0 } else { time.min(LAST_WRITE) / 200 };
+        match key {
+            UNINDEXED_KEY => KEYS as u64,
+            _ => (key - trimmed as i32).rem_euclid(KEYS) as u64,
+        }
     }
 
     pub fn is_dropped_at(&self, time: u64) -> bool {

@@ -3,9 +3,11 @@
 //! 1. It reports only what was different, and between those very members.
 //! 2. It says "same" only if nothing differed throughout, and every member took part.
 //! 3. With healthy members it finds every lasting difference, and reads idle ones that agree once.
-//! 4. It ends.
+//! 4. It holds no snapshot over a huge collection, nor again over one that outlasted the history.
+//! 5. It ends.
 
 mod history;
+mod pacing;
 mod server;
 
 use std::collections::BTreeSet;
@@ -62,8 +64,33 @@ fn play(seed: u64, marks: &mut Marks) -> Result<()> {
         range_size: NonZeroU64::new([0, 4][rng.usize(0..2)]),
         assume_no_writes: false,
     };
-    let reads = vec![0; history.members.len()].into();
-    let world = Arc::new(World { history, clock: Clock::default(), rng: rng.into(), reads });
+    let (world, report, found) = run(history, &settings, rng)?;
+
+    let collections = &report.replica_sets[0].collections;
+    let codes =
+        collections.iter().flat_map(|it| it.remarks.iter().map(|it| format!("{:?}", it.code)));
+    let proofs = collections.iter().flat_map(|it| it.proved_by).map(|it| format!("{it:?}"));
+    for mark in codes.chain(proofs).chain([format!("{:?}", report.verdict)]) {
+        *marks.entry(mark).or_default() += 1;
+    }
+    found.iter().try_for_each(|difference| check_truth(&world.history, difference))?;
+    check_verdict(&world, &report, &found)
+}
+
+/// Runs the check against a history.
+fn run(
+    history: History,
+    settings: &Settings,
+    rng: Rng,
+) -> Result<(Arc<World>, Report, Vec<MemberDifference>)> {
+    let world = Arc::new(World {
+        reads: vec![0; history.members.len()].into(),
+        largest_read: Mutex::default(),
+        outlasting_reads: vec![0; history.members.len()].into(),
+        history,
+        clock: Clock::default(),
+        rng: rng.into(),
+    });
     world.clock.wait_until(Duration::from_millis(START));
     let member = |id: usize| Member {
         address: id.to_string(),
@@ -76,20 +103,10 @@ fn play(seed: u64, marks: &mut Marks) -> Result<()> {
     let set =
         ReplicaSet { name: "set".into(), members, config_version: 1, remarks: <_>::default() };
     let catch_up_timeout = Duration::from_secs(2);
-    let check = Check { sets: &[set], database: None, settings: &settings, catch_up_timeout };
+    let check = Check { sets: &[set], database: None, settings, catch_up_timeout };
     let found = Found::default();
     let report = check.run_on(&found, &world.clock)?;
-
-    let collections = &report.replica_sets[0].collections;
-    let codes =
-        collections.iter().flat_map(|it| it.remarks.iter().map(|it| format!("{:?}", it.code)));
-    let proofs = collections.iter().flat_map(|it| it.proved_by).map(|it| format!("{it:?}"));
-    for mark in codes.chain(proofs).chain([format!("{:?}", report.verdict)]) {
-        *marks.entry(mark).or_default() += 1;
-    }
-    let found = found.0.into_inner();
-    found.iter().try_for_each(|difference| check_truth(&world.history, difference))?;
-    check_verdict(&world, &report, &found)
+    Ok((world, report, found.0.into_inner()))
 }
 
 /// Checks that a difference was real. Replication only ever mends damage, so it is in the bases.
@@ -118,6 +135,8 @@ fn check_verdict(world: &World, report: &Report, found: &[MemberDifference]) -> 
     let (history, ended) = (&world.history, world.clock.wall_clock());
     let members = &history.members;
     ensure!(ended < DEADLINE, "it hung");
+    let outlasting = world.outlasting_reads.lock().clone();
+    ensure!(outlasting.iter().all(|it| *it <= 1), "snapshots kept outlasting the history");
     let at_end = Vec::from_iter((0..members.len()).map(|member| history.documents(member, ended)));
     let differs = |key: &i32| at_end.iter().any(|own| own.get(key) != at_end[0].get(key));
     let lasting = BTreeSet::from_iter((0..KEYS).chain([UNINDEXED_KEY]).filter(differs));
@@ -150,7 +169,9 @@ fn check_verdict(world: &World, report: &Report, found: &[MemberDifference]) -> 
             report.verdict
         );
     }
-    ensure!(!has(Code::Written) || history.window != Some(300_000), "snapshots were not used");
+    // The order of a capped collection that is too large for a snapshot can stay unsettled.
+    let can_settle_all = history.window == Some(300_000) && !history.is_capped;
+    ensure!(!has(Code::Written) || !can_settle_all, "snapshots were not used");
     let is_smooth = members.iter().all(|it| it.flakiness.is_none())
         && matches!(history.window, None | Some(300_000));
     if is_undamaged && is_smooth && history.oplog.is_empty() {

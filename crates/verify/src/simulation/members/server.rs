@@ -23,7 +23,15 @@ pub struct World {
     pub rng: Mutex<Rng>,
     /// How many documents each member has given, in digests and in scans.
     pub reads: Mutex<Vec<u64>>,
+    /// The most documents that one query has read.
+    pub largest_read: Mutex<u64>,
+    /// For each member, how many snapshots of the whole collection outlasted its history.
+    pub outlasting_reads: Mutex<Vec<u32>>,
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("the snapshot is too old")]
+struct SnapshotTooOld;
 
 pub struct SimulatedServer {
     pub world: Arc<World>,
@@ -82,6 +90,10 @@ impl Server for SimulatedServer {
         let committed = self.world.history.window.map(|_| cluster_time(applied - 2));
         Ok(Position { applied: cluster_time(applied), committed, config_version: 1 })
     }
+
+    fn is_snapshot_too_old(&self, error: &Error) -> bool {
+        error.is::<SnapshotTooOld>()
+    }
 }
 
 impl Endpoint for SimulatedServer {
@@ -104,17 +116,20 @@ impl Endpoint for SimulatedServer {
         Ok(Vec::from_iter(exists.then_some(listing)))
     }
 
-    fn open(&self, _: &Listing, _: &Reading) -> Result<Box<dyn Table + '_>> {
-        let applied = self.answer()?;
-        ensure!(!self.world.history.is_dropped_at(applied), "no such collection");
+    fn open(&self, _: &Listing, reading: &Reading) -> Result<Box<dyn Table + '_>> {
+        let (history, applied) = (&self.world.history, self.answer()?);
+        ensure!(!history.is_dropped_at(applied), "no such collection");
+        let is_filtered = reading.filter.is_some();
         let facts = Facts {
-            documents: self.world.history.documents(self.id, applied).len() as u64,
-            counted: true,
-            key_order: Some(KeyOrder { collation: None }),
+            documents: history.documents(self.id, applied).len() as u64,
+            counted: !is_filtered,
+            bytes: if history.is_huge { 3 << 30 } else { 0 },
+            key_order: (!history.lacks_key_order).then_some(KeyOrder { collation: None }),
+            keeps_order: history.is_capped,
             metadata: self.metadata(applied).into(),
             ..Facts::default()
         };
-        Ok(Box::new(SimulatedTable { server: self, facts, snapshot: None }))
+        Ok(Box::new(SimulatedTable { server: self, facts, snapshot: None, is_filtered }))
     }
 }
 
@@ -122,6 +137,8 @@ struct SimulatedTable<'a> {
     server: &'a SimulatedServer,
     facts: Facts,
     snapshot: Option<u64>,
+    /// A simulated filter selects nothing, though its queries read as much as any.
+    is_filtered: bool,
 }
 
 impl SimulatedTable<'_> {
@@ -138,6 +155,8 @@ impl SimulatedTable<'_> {
             }
             Part::Points(points) => points.iter().any(|it| it.bytes == key.to_le_bytes()),
         };
+        let is_whole_snapshot = *part == Part::WHOLE && self.snapshot.is_some();
+        assert!(!(is_whole_snapshot && history.is_huge), "a snapshot was held over gigabytes");
         for keys in [0..KEYS / 4, KEYS / 4..i32::MAX] {
             let applied = self.server.answer()?;
             if history.is_dropped_at(applied) {
@@ -146,14 +165,20 @@ impl SimulatedTable<'_> {
             }
             let time = self.snapshot.unwrap_or(applied);
             assert!(time <= applied, "a snapshot was asked for that the member has not reached");
-            ensure!(applied - time <= history.window.unwrap_or(0), "the snapshot is too old");
+            if applied - time > history.window.unwrap_or(0) {
+                self.server.world.outlasting_reads.lock()[self.server.id] +=
+                    u32::from(is_whole_snapshot);
+                bail!(SnapshotTooOld);
+            }
             for (&key, &value) in history.documents(self.server.id, time).range(keys) {
                 let document = || rawdoc! { "_id": key, "value": value }.into_bytes();
                 found.extend(is_selected(key).then(|| (Value::of(key), document())));
             }
         }
         self.server.world.reads.lock()[self.server.id] += found.len() as u64;
-        Ok(found)
+        let mut largest = self.server.world.largest_read.lock();
+        *largest = (*largest).max(found.len() as u64);
+        Ok(if self.is_filtered { Vec::new() } else { found })
     }
 }
 
@@ -178,8 +203,11 @@ impl Table for SimulatedTable<'_> {
         if documents.is_empty() && self.server.world.history.is_dropped_at(self.server.answer()?) {
             return Err(Error::new(Vanished).context(Transient("the collection is gone".into())));
         }
+        let World { history, clock, .. } = &*self.server.world;
+        let time = self.snapshot.unwrap_or(history.applied(self.server.id, clock.wall_clock()));
         documents.iter().try_for_each(|(key, document)| {
-            sink(Entry::new(key.borrowed(), Rules::default().hash(document)?, 0))
+            let position = history.position(key.integer().unwrap() as i32, time);
+            sink(Entry::new(key.borrowed(), Rules::default().hash(document)?, position))
         })
     }
 
@@ -202,7 +230,7 @@ impl Table for SimulatedTable<'_> {
 
     fn at(&self, time: Time) -> Result<Option<Box<dyn Table + '_>>> {
         let (facts, snapshot) = (self.facts.clone(), Some(millis(time)));
-        Ok(Some(Box::new(SimulatedTable { server: self.server, facts, snapshot })))
+        Ok(Some(Box::new(SimulatedTable { facts, snapshot, ..*self })))
     }
 }
 
@@ -215,9 +243,11 @@ impl Served for SimulatedTable<'_> {
         Ok(self.read(&Part::WHOLE)?.len() as u64)
     }
 
-    fn split(&self, _: &Part, ranges: u64) -> Result<Vec<Value>> {
-        let step = (KEYS as usize / ranges as usize).max(1);
-        Ok((0..KEYS).step_by(step).skip(1).map(Value::of).collect())
+    fn split(&self, range: &Part, ranges: u64) -> Result<Vec<Value>> {
+        let Part::Range(from, None) = range else { bail!("only a last range is cut") };
+        let keys = from.as_ref().and_then(Value::integer).unwrap_or(0) as i32..KEYS;
+        let step = (keys.len() / ranges as usize).max(1);
+        Ok(keys.step_by(step).skip(1).map(Value::of).collect())
     }
 
     fn date(&self) -> Result<i64> {
