@@ -8,7 +8,8 @@
 //! 3. **It ends,** within three minutes of a side's going silent for good.
 //!
 //! A document that has expired by the end of a run, under a rule that both sides have, is left out
-//! of all three. Its deletion is no write.
+//! of all three. Its deletion is no write. If it was inserted between two runs, the later one may
+//! doubt its collection's count, which has it while the earlier scan does not.
 //!
 //! One thing is beyond any second reading, and is excused: a change that no stream shows and no
 //! counter counts, and that is undone before the second reading. For example:
@@ -65,6 +66,8 @@ pub struct Checker {
     overwritten: BTreeSet<(Side, Name, Slot, u32)>,
     /// Whether one of those has come back.
     has_round_trip: Sides<bool>,
+    /// Whether a document that can expire was inserted after the first run began.
+    has_expiring_insert: bool,
     window: Window,
 }
 
@@ -220,6 +223,10 @@ impl Checker {
         is_uncounted: bool,
     ) {
         if before != after {
+            self.has_expiring_insert |= self.has_begun
+                && name == EXPIRING
+                && matches!(slot, Slot::Document(_))
+                && before == 0;
             self.has_round_trip[side] |= self.overwritten.contains(&(side, name, slot, after));
             self.overwritten.extend(is_uncounted.then_some((side, name, slot, before)));
         }
@@ -323,7 +330,9 @@ impl Checker {
             .flat_map(|remarks| remarks.iter())
             .filter(|it| it.code.level() != Level::Note && it.code != Code::ListedOnly);
         let doubts = Vec::from_iter(doubts);
-        ensure!(doubts.is_empty() || !must_conclude, "it has doubts about still data: {doubts:?}");
+        let may_miscount = |code| code == Code::CountMismatch && self.has_expiring_insert;
+        let is_sure = doubts.iter().all(|doubt| may_miscount(doubt.code));
+        ensure!(is_sure || !must_conclude, "it has doubts about still data: {doubts:?}");
         let expected = self.differences(now);
         found.retain(|line| {
             expected.contains(&&line[..]) || !self.lost_before_expiry.contains(line)

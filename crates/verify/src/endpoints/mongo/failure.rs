@@ -6,7 +6,7 @@ use crate::endpoint::Stalled;
 
 const UNAUTHORIZED: i32 = 13;
 const NAMESPACE_NOT_FOUND: i32 = 26;
-const SNAPSHOT_TOO_OLD: i32 = 239;
+pub const SNAPSHOT_TOO_OLD: i32 = 239;
 const SNAPSHOT_UNAVAILABLE: i32 = 246;
 /// Atlas's shared tiers give this code to their own refusals, of which a denial is only one.
 const ATLAS_ERROR: i32 = 8000;

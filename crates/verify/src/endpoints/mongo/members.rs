@@ -11,7 +11,7 @@ use bson::{Bson, Document, doc};
 use mongodb::options::{ClientOptions, ServerAddress};
 
 use super::connection::{Connection, RUNTIME, plain};
-use super::failure::{Refused, advise_if_denied};
+use super::failure::{Refused, SNAPSHOT_TOO_OLD, advise_if_denied};
 use super::{Deployment, MongoSettings, WIRE_VERSION_5_0, topology, uri};
 use crate::endpoint::Endpoint;
 use crate::endpoint::feed::Time;
@@ -21,9 +21,6 @@ use crate::runtime::{Machine, Runtime};
 
 /// How many servers are connected to at once.
 const CONNECTING: NonZeroUsize = NonZeroUsize::new(8).unwrap();
-
-/// A server's code for a snapshot that its history no longer reaches back to.
-const SNAPSHOT_TOO_OLD: i32 = 239;
 
 const SHARD_ADVICE: &str = "a shard's members do not know the users that were created through \
     mongos, so the URI's user must also exist on each shard";
