@@ -132,7 +132,7 @@ fn taking_out_a_guard_makes_a_seed_fail() {
         println!("{guard:?}: seed {seed}: {why:.70}");
         assert_eq!(first_failure(seed..seed + 1), None, "it fails with the guard too");
     }
-    // A second reading backs up the first of these. The other needs a chunk to move onto an orphan
-    // in the last moments of a run, which these seeds do not hold.
-    assert_eq!(unnoticed, [Guard::RescanUncovered, Guard::RecheckLateMoves]);
+    // These seeds hold no chunk that moves onto an orphan in the last moments of a run with rechecks,
+    // and no run that would end between a document's early deletion and its expiry.
+    assert_eq!(unnoticed, [Guard::RecheckLateMoves, Guard::AwaitExpiry]);
 }
