@@ -54,7 +54,7 @@ fn a_clean_run_is_partial_if_there_were_writes() {
         .says("created.late was created");
     let elsewhere =
         |place: &Place| Place::new(&OLD, &format!("{}_2", place.name())).insert("c", numbered(1));
-    during_the_scan(&OLD, "elsewhere", elsewhere).is_same();
+    during_the_scan(&OLD, "written_beside", elsewhere).is_same();
 }
 
 #[test]

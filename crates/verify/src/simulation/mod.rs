@@ -132,7 +132,13 @@ fn taking_out_a_guard_makes_a_seed_fail() {
         println!("{guard:?}: seed {seed}: {why:.70}");
         assert_eq!(first_failure(seed..seed + 1), None, "it fails with the guard too");
     }
-    // These seeds hold no chunk that moves onto an orphan in the last moments of a run with rechecks,
-    // and no run that would end between a document's early deletion and its expiry.
-    assert_eq!(unnoticed, [Guard::RecheckLateMoves, Guard::AwaitExpiry]);
+    // These matter only in the last moments of a run, or if a TTL rule changes after a document has
+    // been excused. None of the seeds fails without them.
+    let untested = [
+        Guard::RecheckLateMoves,
+        Guard::RecheckLateDeletes,
+        Guard::JudgeExpiryAgain,
+        Guard::AwaitExpiry,
+    ];
+    assert_eq!(unnoticed, untested);
 }

@@ -138,7 +138,13 @@ fn indexes_that_a_copier_holds_are_shown_apart_until_the_cutover_demands_them() 
     let mut run = Run::following(&case, &[]);
     let status = run.wait_for_differences(&["c index lost"]);
     assert_eq!(status["held_by_copier"].as_array().unwrap().len(), 2);
-    run.ask("status", &["--copy-lag=0"]).says("2 held by the copier, 1 lasting");
+    // A difference lasts only once it is older than the run's own lag.
+    bsonhash_testbed::wait_for("the difference to last", || {
+        let said = run.ask("status", &["--copy-lag=0"]).said;
+        anyhow::ensure!(said.contains("2 held by the copier, 1 lasting"), "{said}");
+        Ok(())
+    })
+    .unwrap();
     assert_eq!(run.cutover().exits(1).differences.len(), 3);
 
     run.follow(&[]);
